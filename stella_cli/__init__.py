@@ -1,0 +1,1 @@
+"""Labelled IMU recordings in, a measured and deployable activity model out."""

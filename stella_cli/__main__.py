@@ -1,0 +1,3 @@
+from stella_cli.commands.app import main
+
+main()

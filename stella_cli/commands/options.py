@@ -1,0 +1,52 @@
+"""Options that several commands share, and the one way a result is printed.
+
+Command modules import the library inside their functions, so that `stella --help` loads none of it.
+"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def quantity(kind: str) -> Callable[[str], float]:
+    """An option's parser for a "duration", "rate", "size" or "power"."""
+
+    def parse(text: str) -> float:
+        from stella_cli.config import quantities
+
+        try:
+            return getattr(quantities, kind)(text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from error
+
+    parse.__name__ = kind
+    return parse
+
+
+def comma_list(text: str | None) -> list[str] | None:
+    return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
+
+
+WorkspaceOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--workspace", file_okay=False, help="State folder. Default: $STELLA_WORKSPACE or ./stella-workspace."
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+DataOption = Annotated[Path | None, typer.Option("--data", help="Recordings: a file, a folder or a zip.")]
+TargetOption = Annotated[str, typer.Option("--target", help="A name from `stella targets`, or a TOML file.")]
+StrideOption = Annotated[
+    float | None, typer.Option("--stride", parser=quantity("duration"), help="How often a prediction is due, as in 1s.")
+]
+
+
+def emit(document: Any, as_json: bool, render: Callable[[Any], None]) -> None:
+    """Print a result to standard output, as JSON or for a person."""
+    if as_json:
+        print(json.dumps(document, indent=2, default=str))
+    else:
+        render(document)

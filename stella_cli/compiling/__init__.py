@@ -1,0 +1,1 @@
+"""From a trained run to a bundle: export, quantization and the accuracy gate."""

@@ -1,0 +1,1 @@
+"""Profiles and targets: strict data, loaded without side effects."""

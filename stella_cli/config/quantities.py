@@ -1,0 +1,44 @@
+"""Durations, rates, sizes, powers and fractions as people type them: `1.5s`, `50 Hz`, `64MB`."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+_NUMBER_AND_UNIT = re.compile(r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*(\D*)", re.ASCII)
+_LONGEST_TEXT = 40
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """Parses text into the base unit, which a bare number is taken to be in."""
+
+    name: str
+    example: str
+    units: dict[str, float]
+
+    def __call__(self, value: object) -> float:
+        text = str(value).strip().lower()
+        match = _NUMBER_AND_UNIT.fullmatch(text) if len(text) <= _LONGEST_TEXT else None
+        factors = {"": 1.0} | {unit.lower(): factor for unit, factor in self.units.items()}
+        if match and match[3] in factors:
+            amount = float(match[1] + (match[2] or "")) * factors[match[3]]
+            if 0 < amount < math.inf:
+                return amount
+        raise ValueError(
+            f"{str(value)[:_LONGEST_TEXT]!r} is not a positive {self.name}; "
+            f"write it like {self.example} (units: {', '.join(self.units)})"
+        )
+
+
+duration = Quantity("duration", "2.5s", {"us": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600})
+rate = Quantity("rate", "50Hz", {"Hz": 1, "kHz": 1e3})
+size = Quantity("size", "64MB", {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30})
+power = Quantity("power", "2.5W", {"mW": 1e-3, "W": 1})
+
+Seconds = Annotated[float, BeforeValidator(duration)]
+Hertz = Annotated[float, BeforeValidator(rate)]
+Bytes = Annotated[float, BeforeValidator(size)]
+Watts = Annotated[float, BeforeValidator(power)]

@@ -1,0 +1,1 @@
+"""PyTorch models: sensor tokenizers and the heads that score labels."""

@@ -1,0 +1,1 @@
+"""Measuring and estimating what a bundle costs on a device. Loads without torch."""

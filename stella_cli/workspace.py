@@ -1,0 +1,137 @@
+"""The one folder that holds all state, as entries named by a hash of what they were made from.
+
+An entry is a folder `<kind>/<key>`. It is built in `partial/` and renamed into place, so one that exists is whole.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from stella_cli.progress import log
+from stella_cli.runtime.errors import InputError
+
+FORMAT_VERSION = 1
+_MARKER = "workspace.json"
+
+
+def key_of(*ingredients: Any) -> str:
+    """A short, stable name for whatever is made from these JSON-like values."""
+    return hashlib.sha256(json.dumps(ingredients, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write; it becomes `path` in one step, or not at all."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        yield draft
+        _flush(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: Any) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}).", f"Delete {path.parent} and run again.") from error
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def open(cls, root: Path | None = None) -> "Workspace":
+        """Nothing is created until something is stored."""
+        workspace = cls(Path(root or os.environ.get("STELLA_WORKSPACE") or "stella-workspace").resolve())
+        marker = workspace.root / _MARKER
+        if marker.is_file() and (version := read_json(marker)["format"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{workspace.root} has workspace format {version}; this stella reads up to {FORMAT_VERSION}.",
+                "Upgrade stella, or choose another folder with --workspace.",
+            )
+        return workspace
+
+    def folder(self, *parts: str) -> Path:
+        """A folder inside the workspace, created if need be."""
+        folder = self.root.joinpath(*parts)
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (self.root / _MARKER).exists():
+            write_json(self.root / _MARKER, {"format": FORMAT_VERSION})
+        return folder
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        """Held by one command at a time; the system frees it if that command dies."""
+        lock = FileLock(self.folder("locks") / f"{name.replace('/', '-')}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Waiting for another stella command that is working on %s.", name)
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def entry(self, kind: str, key: str, build: Callable[[Path], object], *, resumable: bool = False) -> Path:
+        """The folder `<kind>/<key>`, made by `build(draft_folder)` unless it already exists.
+
+        A resumable build finds what an interrupted one left in its draft folder; any other starts empty.
+        """
+        folder = self.root / kind / key
+        if folder.is_dir():
+            return folder
+        with self.lock(f"{kind}/{key}"):
+            if folder.is_dir():
+                return folder
+            draft = self.folder("partial", kind) / key
+            if not resumable:
+                shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir(exist_ok=True)
+            try:
+                build(draft)
+                for path in draft.rglob("*"):
+                    if path.is_file():
+                        _flush(path)
+                draft.rename(self.folder(kind) / key)
+            finally:
+                if not resumable:
+                    shutil.rmtree(draft, ignore_errors=True)
+        return folder
+
+    def remembered(self, kind: str, key: str, compute: Callable[[], Any]) -> Any:
+        """A JSON result, computed once."""
+        return read_json(
+            self.entry(kind, key, lambda draft: write_json(draft / "result.json", compute())) / "result.json"
+        )
+
+    def entries(self, kind: str) -> list[Path]:
+        """Finished entries, newest first. Touching an entry's folder makes it the newest."""
+        folders = [path for path in (self.root / kind).glob("*") if path.is_dir()]
+        return sorted(folders, key=lambda path: path.stat().st_mtime_ns, reverse=True)
