@@ -1,0 +1,97 @@
+"""One small interface over every inference library, and its ONNX Runtime implementation."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from .errors import InputError
+
+CPU = "CPUExecutionProvider"
+TENSORRT = "TensorRT"  # its own Python API, not ONNX Runtime's provider of a similar name
+
+
+class Engine(Protocol):
+    fixed_batch: int | None  # None when the graph takes any batch size
+
+    def run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]: ...
+
+    def close(self) -> None: ...
+
+
+def open_engine(
+    model_path: str | Path, provider: str = CPU, threads: int | None = None, spin: bool = False, **settings: Any
+) -> Engine:
+    """Load a model. `spin` lets idle threads keep polling after a run, which costs power between predictions."""
+    return OnnxRuntimeEngine(Path(model_path), provider, threads, spin, **settings)
+
+
+def require(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        raise InputError(
+            f"Python cannot load {module} on this device ({error}).", "`stella doctor` says how to install it."
+        ) from error
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class OnnxRuntimeEngine:
+    def __init__(
+        self,
+        model_path: Path,
+        provider: str,
+        threads: int | None,
+        spin: bool,
+        provider_options: dict[str, str] | None = None,
+        trace_prefix: Path | None = None,
+    ) -> None:
+        ort = require("onnxruntime")
+        if provider not in ort.get_available_providers():
+            raise InputError(
+                f"This ONNX Runtime has no {provider}, only {', '.join(ort.get_available_providers())}.",
+                "Choose another target, or install a build that has it; `stella doctor` says how.",
+            )
+        options = ort.SessionOptions()
+        options.log_severity_level = 4  # failures come back as exceptions
+        # Left alone, ONNX Runtime counts the host's cores even in a container that may use two of them.
+        options.intra_op_num_threads = threads or min(usable_cores(), 4)
+        options.add_session_config_entry("session.force_spinning_stop", "0" if spin else "1")
+        if trace_prefix:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(trace_prefix)
+        self._model_path = model_path
+        try:
+            self.session = ort.InferenceSession(str(model_path), options, [provider], [provider_options or {}])
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+            raise InputError(
+                f"ONNX Runtime {ort.__version__} cannot load {model_path}: {error}",
+                "If the file is damaged, copy or build it again; if it is too new, export it with --target.",
+            ) from error
+        self.session.disable_fallback()
+        if self.session.get_providers()[0] != provider:
+            raise InputError(
+                f"{provider} did not start, and ONNX Runtime fell back to the CPU.",
+                "Check its driver and libraries with `stella doctor`.",
+            )
+        self._outputs = [output.name for output in self.session.get_outputs()]
+        shapes = [tensor.shape for tensor in self.session.get_inputs()]
+        self.fixed_batch = shapes[0][0] if shapes and shapes[0] and isinstance(shapes[0][0], int) else None
+
+    def run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        try:
+            return dict(zip(self._outputs, self.session.run(self._outputs, inputs)))
+        except Exception as error:
+            raise InputError(
+                f"{self._model_path} failed to run: {error}", "Check that the input has the shape that the model takes."
+            ) from error
+
+    def close(self) -> None:
+        self.session = None
