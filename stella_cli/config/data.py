@@ -1,23 +1,41 @@
-"""The `[data]`, `[split]` and `[window]` tables of a profile."""
+"""The `[data]`, `[split]` and `[window]` tables of a profile. docs/data.md explains each key."""
 
 from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
 
 from stella_cli.config.quantities import Hertz, Seconds
 from stella_cli.config.strict import Strict
 
+# People write subject 13 as a number.
+Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
 
 class DataSpec(Strict):
-    reader: str = "auto"
+    reader: str = "auto"  # or the name of a public data set
     path: Path | None = None
-    channels: tuple[str, ...] = ()  # all of them when empty
+    channels: tuple[Name, ...] = ()  # all of them when empty
+    rate: Hertz | None = None  # of files that have no clock
+    labels: dict[str, str] = Field(default_factory=dict)  # renames and merges labels; "" leaves one out
+    units: dict[str, str] = Field(default_factory=dict)  # by channel or sensor, where the files do not say
 
 
 class SplitSpec(Strict):
-    test_subjects: tuple[str, ...] = ()
-    validation_subjects: tuple[str, ...] = ()
+    by: Literal["auto", "subject", "recording", "time"] = "auto"
+    test_subjects: tuple[Name, ...] = ()
+    validation_subjects: tuple[Name, ...] = ()
+    test_recordings: tuple[str, ...] = ()  # patterns such as "*ADL4*"
+    validation_recordings: tuple[str, ...] = ()
+    test_share: Share = 0.2  # where nothing is named
+    validation_share: Share = 0.15
+    folds: Annotated[int, Field(ge=2)] | Literal["each"] | None = None  # by subject; "each" leaves one out
+    fold: Annotated[int, Field(ge=1)] = 1
 
 
 class WindowSpec(Strict):
     length: Seconds = 2.0
     stride: Seconds = 1.0  # how often a prediction is due; training and scoring never depend on it
     rate: Hertz | None = None  # the recordings' own when unset
+    labelled_share: Annotated[float, Field(gt=0, le=1)] = 1.0  # how much of a window must carry a label

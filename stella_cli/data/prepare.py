@@ -1,9 +1,27 @@
 """From a profile to split windows: the one entry point that training and compiling use."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from stella_cli.config.strict import Strict
+import numpy as np
+
+from stella_cli.config.data import DataSpec, SplitSpec
+from stella_cli.config.profile import Profile, load_profile
+from stella_cli.config.strict import Strict, shipped
+from stella_cli.data.corpus import Bouts, Corpus, load_corpus
+from stella_cli.data.cutting import cut, spans
+from stella_cli.data.recording import UNLABELLED, same_text
+from stella_cli.data.split import fold_count, split, subjects_in
 from stella_cli.data.windows import Windows
+from stella_cli.progress import log
+from stella_cli.runtime import channels as names
+from stella_cli.runtime.errors import InputError
+from stella_cli.workspace import Workspace, key_of
+
+_FEWEST_WINDOW_SAMPLES = 4
+_CROPS_PER_WINDOW = 10
+_MOST_STATISTICS_ROWS = 400_000
 
 
 class Signature(Strict):
@@ -28,3 +46,167 @@ class Prepared:
     test: Windows  # half-overlapping
     fingerprint: str  # changes whenever the content of any split does
     held_out: str  # says in words what validation and test hold, for reports
+
+
+def with_data_options(
+    profile: Profile,
+    *,
+    rate: float | None = None,
+    window: float | None = None,
+    stride: float | None = None,
+    test_subjects: list[str] | None = None,
+    data_rate: float | None = None,
+) -> Profile:
+    """A profile with the command line's flags laid over it.
+
+    `rate` is the model's, and also that of files with no clock unless `data_rate` or the profile gives theirs.
+    """
+    if test_subjects:
+        profile = profile.model_copy(update={"split": profile.split.model_copy(update={"folds": None, "fold": 1})})
+    own_files = profile.data.path is not None
+    return profile.changed(
+        {
+            "data.rate": data_rate or profile.data.rate or (rate if own_files else None),
+            "window.rate": rate,
+            "window.length": window,
+            "window.stride": stride,
+            "split.test_subjects": test_subjects or None,
+        }
+    )
+
+
+def prepare(profile: Profile, workspace: Workspace) -> Prepared:
+    corpus = load_corpus(profile.data, profile.window.rate, workspace)
+    length, share = round(profile.window.length * corpus.rate_hz), profile.window.labelled_share
+    parts = split(corpus, _usable(corpus, length, share), _split_spec(profile, corpus), length)
+    train = cut(corpus, parts.train, length, max(1, length // _CROPS_PER_WINDOW), share)
+    validation, test = (cut(corpus, bouts, length, length // 2, share) for bouts in (parts.validation, parts.test))
+    labels = [corpus.labels[label] for label in np.flatnonzero(np.bincount(train.labels))]
+    if unlearnt := [label for label in corpus.labels if label not in labels]:
+        log.warning("No training window has the label %s, so the model and its scores lack it.", names.listed(unlearnt))
+    train, validation, test = (_relabelled(windows, corpus.labels, labels) for windows in (train, validation, test))
+    for name, windows in (("training", train), ("validation", validation), ("test", test)):
+        if not len(windows):
+            raise InputError(
+                f"There is too little data for one {name} window of {profile.window.length:g} s ({parts.held_out}).",
+                "Record more, or shorten --window.",
+            )
+    if len(labels) < 2:
+        raise InputError(f"The training data has one label only, {labels[0]!r}.", "Add recordings of another activity.")
+
+    mean, std = _statistics(corpus, parts.train)
+    signature = Signature(
+        labels=tuple(labels),
+        channels=tuple(corpus.channels),
+        units=tuple(corpus.units),
+        channel_mean=tuple(mean),
+        channel_std=tuple(std),
+        rate_hz=corpus.rate_hz,
+        window_samples=length,
+        devices=_devices(corpus.channels),
+    )
+    digests = [_digest(windows) for windows in (train, validation, test)]
+    content = [(recording.subject, recording.digest) for recording in corpus.recordings]
+    return Prepared(
+        signature, train, validation, test, key_of(signature.model_dump(), content, digests), parts.held_out
+    )
+
+
+def folds(profile: Profile, workspace: Workspace, count: int | str | None = None) -> list[Profile]:
+    """The profile once per fold. `count` is a number, or "each" to leave out one subject at a time.
+
+    By default it is the profile's `split.folds`; a profile without folds is its own only fold.
+    """
+    count = count or profile.split.folds
+    if count is None:
+        return [profile]
+    corpus = load_corpus(profile.data, profile.window.rate, workspace)
+    bouts = _usable(corpus, round(profile.window.length * corpus.rate_hz), profile.window.labelled_share)
+    numbers = range(1, fold_count(subjects_in(corpus, bouts), count) + 1)
+    return [profile.changed({"split.folds": count, "split.fold": number}) for number in numbers]
+
+
+def windows_for(
+    signature: Signature, data: DataSpec | Path, workspace: Workspace, *, step: int | None = None
+) -> Windows:
+    """Windows of other recordings as a model takes them, every `step` samples (by default half-overlapping)."""
+    spec = data if isinstance(data, DataSpec) else DataSpec(path=data.resolve())
+    corpus = load_corpus(spec.changed({"channels": signature.channels}), signature.rate_hz, workspace)
+    _, factors = names.match(signature.channels, signature.units, corpus.channels, corpus.units, str(spec.path))
+    if (factors != 1).any():
+        corpus = replace(corpus, samples=corpus.samples * factors)
+    known = {same_text(label) for label in signature.labels}
+    if unknown := [label for label in corpus.labels if same_text(label) not in known]:
+        raise InputError(
+            f"The model lacks the label {names.listed(unknown)}. It knows {names.listed(signature.labels, 40)}.",
+            "Correct the labels in the data, or train a model on it.",
+        )
+    length = signature.window_samples
+    windows = cut(corpus, _usable(corpus, length, 1.0), length, step or length // 2)
+    return _relabelled(windows, corpus.labels, list(signature.labels))
+
+
+def _usable(corpus: Corpus, length: int, labelled_share: float) -> Bouts:
+    """The bouts of recordings that hold at least one labelled window."""
+    seconds = length / corpus.rate_hz
+    if length < _FEWEST_WINDOW_SAMPLES:
+        raise InputError(
+            f"A window would hold {length} samples at {corpus.rate_hz:g} Hz; it needs {_FEWEST_WINDOW_SAMPLES}.",
+            "Lengthen --window, or check the rate with `stella data inspect`.",
+        )
+    if (corpus.bouts.labels == UNLABELLED).all():
+        raise InputError(
+            "The data has no labels.",
+            "Add a `label` column, put each activity in a folder of its name, or add an index file (docs/data.md).",
+        )
+    bouts, first, last = spans(corpus.bouts, labelled_share)
+    sizes = bouts.ends[last] - bouts.starts[first]
+    if int(sizes.max()) < length:
+        raise InputError(
+            f"The window of {seconds:g} s is longer than every recording: "
+            f"the longest labelled stretch without a gap lasts {sizes.max() / corpus.rate_hz:g} s.",
+            "Shorten --window, or check the rate and the gaps with `stella data inspect`.",
+        )
+    usable = np.intersect1d(bouts.recordings[first[sizes >= length]], bouts.recordings[bouts.labels != UNLABELLED])
+    return corpus.bouts[np.isin(corpus.bouts.recordings, usable)]
+
+
+def _split_spec(profile: Profile, corpus: Corpus) -> SplitSpec:
+    """A built-in profile's subjects mean nothing in other people's data; those that the user named still do."""
+    if profile.data.reader in ("auto", corpus.reader) or profile.name not in shipped("profiles"):
+        return profile.split
+    built_in = load_profile(profile.name).split
+    log.info("These are not the %s recordings, so that profile's split does not apply.", profile.data.reader)
+    return SplitSpec(**{key: value for key, value in profile.split if value != getattr(built_in, key)})
+
+
+def _relabelled(windows: Windows, old: list[str], new: list[str]) -> Windows:
+    index = {same_text(label): number for number, label in enumerate(new)}
+    labels = np.array([index.get(same_text(label), UNLABELLED) for label in old])[windows.labels]
+    windows = replace(windows, labels=labels)
+    return windows.subset(labels != UNLABELLED) if (labels == UNLABELLED).any() else windows
+
+
+def _statistics(corpus: Corpus, bouts: Bouts) -> tuple[list[float], list[float]]:
+    """Each channel's mean and deviation, from evenly spaced labelled rows. A constant channel's deviation is 1."""
+    bouts = bouts[bouts.labels != UNLABELLED]
+    ends = bouts.sizes.cumsum()
+    picks = np.linspace(0, ends[-1] - 1, min(ends[-1], _MOST_STATISTICS_ROWS)).astype(np.int64)
+    rows = corpus.samples.take(picks + (bouts.ends - ends)[np.searchsorted(ends, picks, side="right")], axis=0)
+    columns = np.ascontiguousarray(rows.T, dtype=np.float64)
+    mean, std = columns.mean(axis=1), columns.std(axis=1)
+    return mean.tolist(), np.where(std > 1e-6 * np.abs(mean), std, 1.0).tolist()
+
+
+def _devices(channels: list[str]) -> tuple[tuple[tuple[int, int, int], ...], ...]:
+    """Only known vector sensors count: x, y and z may as well be angles or part of a quaternion."""
+    groups = names.triples(channels)
+    devices: dict[str, list[tuple[int, int, int]]] = {}
+    for (place, sensor), columns in sorted(groups.items(), key=lambda group: group[0][1] != "acc"):
+        if sensor or (not place and len(channels) == 3):
+            devices.setdefault(place, []).append(columns)
+    return tuple(map(tuple, devices.values()))
+
+
+def _digest(windows: Windows) -> str:
+    return hashlib.sha256(windows.starts.tobytes() + windows.labels.tobytes()).hexdigest()

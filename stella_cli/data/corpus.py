@@ -1,0 +1,160 @@
+"""All recordings at one rate, with one set of channels and labels, cached as a file that windows are views of."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from stella_cli.config.data import DataSpec
+from stella_cli.data.recording import UNLABELLED, Recording
+from stella_cli.data.source import stamp
+from stella_cli.progress import log
+from stella_cli.runtime.errors import InputError
+from stella_cli.runtime.resample import Resampler
+from stella_cli.workspace import Workspace, key_of, read_json, write_json
+
+_CHUNK_ROWS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is remembered of a recording."""
+
+    name: str
+    subject: str
+    part: str
+    digest: str  # of its resampled values
+
+
+@dataclass(frozen=True)
+class Bouts:
+    """Ranges of rows that lie in one gap-free stretch and carry one label, in order."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    labels: np.ndarray  # or UNLABELLED
+    stretches: np.ndarray
+    recordings: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, which: np.ndarray) -> "Bouts":
+        return Bouts(*(column[which] for column in vars(self).values()))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.ends - self.starts
+
+    def clipped(self, starts: np.ndarray, ends: np.ndarray) -> "Bouts":
+        return replace(self, starts=starts, ends=ends)[ends > starts]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    samples: np.ndarray  # float32 [time, channels]
+    bouts: Bouts
+    recordings: list[Origin]
+    reader: str
+    channels: list[str]
+    units: list[str]
+    labels: list[str]
+    rate_hz: float
+
+    def subjects_of(self, bouts: Bouts) -> np.ndarray:
+        return np.array([recording.subject for recording in self.recordings])[bouts.recordings]
+
+
+def load_corpus(spec: DataSpec, rate_hz: float | None, workspace: Workspace) -> Corpus:
+    key = key_of(_reading_code(), spec.model_dump(), spec.path and stamp(spec.path), rate_hz)
+    folder = workspace.entry("data", key, lambda draft: _build(spec, rate_hz, draft))
+    facts = read_json(folder / "corpus.json")
+    try:
+        bouts = Bouts(*np.load(folder / "bouts.npy"))
+        samples = np.memmap(folder / "samples.f32", np.float32, "r", shape=(bouts.ends[-1], len(facts["channels"])))
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{folder} is damaged ({error}).", "Delete that folder and run again.") from error
+    recordings = [Origin(**origin) for origin in facts.pop("recordings")]
+    for warning in facts.pop("warnings"):
+        log.warning("%s", warning)
+    return Corpus(np.asarray(samples), bouts, recordings, **facts)
+
+
+def _reading_code() -> str:
+    """A cache made by other reading code is not reused."""
+    here = Path(__file__).parent
+    files = [*here.rglob("*.py"), *here.rglob("*.toml"), *(here.parent / "runtime").glob("[cr][he][as]*.py")]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+
+
+def _build(spec: DataSpec, rate_hz: float | None, folder: Path) -> None:
+    from stella_cli.data.collection import collect
+
+    collection = collect(spec)
+    rate_hz = rate_hz or collection.rate_hz
+    origins: list[Origin] = []
+    with (folder / "samples.f32").open("wb") as file:
+        writer = _Writer(file, rate_hz)
+        while collection.recordings:  # each is freed once it is written
+            recording = collection.recordings.pop(0)
+            digest = writer.add(recording, len(origins))
+            origins.append(Origin(recording.name, recording.subject, recording.part, digest))
+    if not writer.rows:
+        raise InputError(f"No row of {spec.path} has a value in every channel.", "Choose fewer, with data.channels.")
+    np.save(folder / "bouts.npy", writer.bouts())
+    facts: dict[str, Any] = {name: getattr(collection, name) for name in ("reader", "channels", "units", "labels")}
+    facts |= {"rate_hz": rate_hz, "recordings": list(map(asdict, origins)), "warnings": collection.warnings}
+    write_json(folder / "corpus.json", facts)
+
+
+class _Writer:
+    def __init__(self, file: IO[bytes], rate_hz: float) -> None:
+        self.rows = 0
+        self._file, self._rate_hz = file, rate_hz
+        self._stretch = -1
+        self._beginnings: list[np.ndarray] = []  # columns of (start, label, stretch, recording)
+
+    def add(self, recording: Recording, number: int) -> str:
+        digest = hashlib.sha256()
+        for begins, samples, labels in resampled(recording, self._rate_hz):
+            self._stretch += begins
+            changes = np.flatnonzero(np.diff(labels, prepend=UNLABELLED - 1))
+            columns = np.broadcast_arrays(self.rows + changes, labels[changes], self._stretch, number)
+            self._beginnings.append(np.array(columns, dtype=np.int64))
+            self._file.write(samples.data)
+            digest.update(samples.data)
+            self.rows += len(samples)
+        return digest.hexdigest()[:16]
+
+    def bouts(self) -> np.ndarray:
+        columns = np.concatenate(self._beginnings, axis=1)
+        starts, *rest = columns[:, np.diff(columns[1:], prepend=UNLABELLED - 1).any(axis=0)]
+        return np.array([starts, np.append(starts[1:], self.rows), *rest])
+
+
+def resampled(recording: Recording, rate_hz: float) -> Iterator[tuple[bool, np.ndarray, np.ndarray]]:
+    """Pieces of a recording at `rate_hz`: whether each begins a stretch, its samples, and their labels."""
+    assert recording.rate_hz is not None and recording.labels is not None
+    resampler = Resampler(recording.rate_hz, rate_hz)
+    made = 0
+    for first in range(0, len(recording.values), _CHUNK_ROWS):
+        chunk = slice(first, first + _CHUNK_ROWS)
+        values, labels = recording.values[chunk], recording.labels[chunk]
+        if recording.times is None:
+            times = np.arange(first, first + len(values)) / recording.rate_hz
+        else:
+            times = recording.times[chunk]
+        for piece in resampler.push(times, values):
+            made = 0 if piece.begins else made
+            if not len(piece.samples):
+                continue
+            carried = labels[piece.rows]
+            changes = np.flatnonzero(np.diff(carried)) + 1
+            # A label holds from the first new sample at or after its own first row.
+            places = np.ceil((times[piece.rows[changes]] - piece.origin_s) * rate_hz - 0.1) - made
+            edges = np.clip([0, *places, len(piece.samples)], 0, len(piece.samples)).astype(int)
+            yield piece.begins, piece.samples, np.repeat(carried[[0, *changes]], np.diff(edges))
+            made += len(piece.samples)

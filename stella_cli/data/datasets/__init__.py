@@ -1,0 +1,1 @@
+"""Public data sets in their publishers' own formats."""

@@ -1,0 +1,148 @@
+"""The files behind `--data`, whether it is one file, a folder or a zip. A zip's own names never reach the disk."""
+
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from stella_cli.data.recording import natural
+from stella_cli.runtime.errors import InputError
+
+MOST_FILES = 200_000
+MOST_BYTES = 64 * 10**9  # of one file, and of all that an archive expands to
+MOST_EXPANSION = 200  # times an archive's own size; recordings reach about 20
+_FREELY_EXPANDED_BYTES = 200 * 10**6
+_MOST_NESTING = 2
+_DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+
+
+@dataclass(frozen=True)
+class Member:
+    path: PurePosixPath  # relative to what the user gave
+    size: int
+    opener: Callable[[], IO[bytes]]
+    file: Path | None = None  # unless it is inside an archive
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.opener() as stream:
+                yield stream
+        except _DAMAGED as error:
+            raise _damaged(self, error) from error
+
+    def read(self, most: int = -1) -> bytes:
+        with self.open() as stream:
+            return stream.read(most)
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        if self.file:
+            yield self.file
+            return
+        with tempfile.TemporaryDirectory(prefix="stella-") as folder:
+            copy = Path(folder) / "member"
+            with self.open() as stream, copy.open("wb") as out:
+                shutil.copyfileobj(stream, out, 1 << 20)
+            yield copy
+
+
+def files_under(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.", "Give a file, a folder or a zip of recordings.")
+    if not path.is_dir():
+        return [path]
+    files: list[Path] = []
+    pending, seen = [path], set()
+    while pending:
+        folder = pending.pop()
+        if folder.resolve() in seen or _is_ours(folder):
+            continue
+        seen.add(folder.resolve())
+        for child in folder.iterdir():
+            if not _is_hidden(child.name) and (child.is_dir() or child.is_file()):
+                (pending if child.is_dir() else files).append(child)
+        if len(files) > MOST_FILES:
+            raise InputError(f"{path} holds more than {MOST_FILES:,} files.", "Give the folder of the recordings.")
+    return sorted(files, key=lambda file: natural(str(file)))
+
+
+def stamp(path: Path) -> list[tuple[str, int, int, int]]:
+    """Changes whenever a file does, without reading any."""
+    statuses = ((file, file.stat()) for file in files_under(path))
+    return [(str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns) for file, status in statuses]
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[list[Member]]:
+    root = path if path.is_dir() else path.parent
+    with ExitStack() as stack:
+        members = []
+        for file in files_under(path):
+            member = Member(PurePosixPath(file.relative_to(root)), file.stat().st_size, partial(file.open, "rb"), file)
+            if member.size > MOST_BYTES:
+                raise InputError(f"{file} is larger than {MOST_BYTES // 10**9} GB.", "Split it into several files.")
+            if member.suffix == ".zip":
+                allowance = [min(MOST_BYTES, max(_FREELY_EXPANDED_BYTES, MOST_EXPANSION * member.size)), MOST_FILES]
+                folder = member.path.with_suffix("") if path.is_dir() else PurePosixPath()
+                members += _unzipped(member, folder, stack, allowance, depth=1)
+            else:
+                members.append(member)
+        yield members
+
+
+def _unzipped(
+    zipped: Member, folder: PurePosixPath, stack: ExitStack, allowance: list[int], depth: int
+) -> list[Member]:
+    """`allowance` is the bytes and files still permitted, shared with the archives inside this one."""
+    try:
+        archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(zipped.on_disk())))
+    except (*_DAMAGED, ValueError) as error:
+        raise _damaged(zipped, error) from error
+    entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    allowance[0] -= sum(entry.file_size for entry in entries)
+    allowance[1] -= len(entries)
+    if min(allowance) < 0 or depth > _MOST_NESTING + 1:
+        raise InputError(
+            f"{zipped} expands past the limit: {MOST_EXPANSION} times its size, {MOST_BYTES // 10**9} GB, "
+            f"{MOST_FILES:,} files, or archives nested {_MOST_NESTING} deep.",
+            "If it does hold recordings, unpack it yourself and give the folder.",
+        )
+    members = []
+    for entry in sorted(entries, key=lambda entry: natural(entry.filename)):
+        parts = [part for part in entry.filename.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+        if not parts or any(map(_is_hidden, parts)):
+            continue
+        if entry.flag_bits & 1:
+            raise InputError(f"{zipped} is protected by a password.", "Unpack it and give the folder.")
+        member = Member(folder.joinpath(*parts), entry.file_size, partial(archive.open, entry))
+        if member.suffix == ".zip":
+            members += _unzipped(member, member.path.with_suffix(""), stack, allowance, depth + 1)
+        else:
+            members.append(member)
+    return members
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
+
+
+def _is_ours(folder: Path) -> bool:
+    return (folder / "workspace.json").is_file() or (folder / "model.onnx").is_file()
+
+
+def _damaged(member: Member, error: Exception) -> InputError:
+    return InputError(f"{member} cannot be unzipped ({error}).", "Download or export the archive again.")

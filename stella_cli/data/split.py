@@ -1,0 +1,204 @@
+"""Who and what is held out. Rows are divided before any window is cut, so no sample reaches two splits."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatch
+
+import numpy as np
+
+from stella_cli.config.data import SplitSpec
+from stella_cli.data.corpus import Bouts, Corpus
+from stella_cli.data.recording import UNLABELLED, natural, same_text
+from stella_cli.progress import log
+from stella_cli.runtime.channels import listed
+from stella_cli.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Bouts
+    validation: Bouts
+    test: Bouts
+    held_out: str
+
+
+@dataclass(frozen=True)
+class _Cut:
+    kept: Bouts
+    held: Bouts
+    words: str
+
+
+def split(corpus: Corpus, bouts: Bouts, spec: SplitSpec, window_rows: int) -> Split:
+    cutter = _Cutter(corpus, spec.by, window_rows)
+    subjects = subjects_in(corpus, bouts)
+    if spec.folds:
+        test = cutter.subjects(bouts, _fold(subjects, spec))
+    elif spec.test_subjects:
+        test = cutter.subjects(bouts, [_required(name, subjects) for name in spec.test_subjects])
+    elif spec.test_recordings:
+        test = cutter.patterns(bouts, spec.test_recordings)
+    else:
+        reserved = [found for name in spec.validation_subjects if (found := find_subject(name, subjects))]
+        test = cutter.marked(bouts, "test") or cutter.share(bouts, spec.test_share, spec.validation_share, reserved)
+    rest = test.kept
+    if not len(rest):
+        raise InputError(f"Testing on {test.words} leaves nothing to train on.", "Hold out less with --test-subjects.")
+
+    left = subjects_in(corpus, rest)
+    named = [found for name in spec.validation_subjects if (found := find_subject(name, left))]
+    share = min(0.5, spec.validation_share / (1 - spec.test_share))
+    if named and len(set(named)) < len(left):
+        validation = cutter.subjects(rest, named)
+    elif spec.validation_recordings and not (spec.folds or spec.test_subjects):
+        validation = cutter.patterns(rest, spec.validation_recordings)
+    else:
+        validation = cutter.marked(rest, "validation") or cutter.share(rest, share, 0, [])
+    if absent := [name for name in spec.validation_subjects if not find_subject(name, subjects)]:
+        log.warning("There is no validation subject %s; validating on %s.", listed(absent), validation.words)
+
+    held_out = f"validation: {validation.words}; test: {test.words}"
+    if set(subjects_in(corpus, test.held)) & set(left):
+        who = "one subject" if len(subjects) == 1 and subjects[0] else "the same people"
+        held_out += f". Training and test data come from {who}, so the score does not speak for other people"
+        log.warning("Held out for %s.", held_out)
+    return Split(validation.kept, validation.held, test.held, held_out)
+
+
+def subjects_in(corpus: Corpus, bouts: Bouts) -> list[str]:
+    return sorted({corpus.recordings[number].subject for number in np.unique(bouts.recordings)}, key=natural)
+
+
+def find_subject(name: str, subjects: list[str]) -> str | None:
+    """`7` also finds `s07` and `Subject7`, if only one subject has that number."""
+    wanted = same_text(name)
+    found = [subject for subject in subjects if same_text(subject) == wanted]
+    found = found or [subject for subject in subjects if _number(subject) and _number(subject) == wanted]
+    found = found or [subject for subject in subjects if _number(name) and _number(name) == same_text(subject)]
+    return found[0] if len(found) == 1 else None
+
+
+def _number(name: str) -> str:
+    return same_text(name).lstrip("abcdefghijklmnopqrstuvwxyz -")
+
+
+def _required(name: str, subjects: list[str]) -> str:
+    if found := find_subject(name, subjects):
+        return found
+    known = f"The subjects are {listed(subjects, 40)}" if any(subjects) else "It does not say who was recorded"
+    raise InputError(f"The data has no subject {name!r}. {known}.", "Correct --test-subjects or the profile's [split].")
+
+
+def fold_count(subjects: list[str], folds: int | str) -> int:
+    count = len(subjects) if isinstance(folds, str) else folds
+    if not 2 <= count <= len(subjects):
+        raise InputError(
+            f"Folds by subject need at least {max(count, 2)} subjects, and the data has {len(subjects)}.",
+            "Lower split.folds, or leave it out.",
+        )
+    return count
+
+
+def _fold(subjects: list[str], spec: SplitSpec) -> list[str]:
+    assert spec.folds
+    count = fold_count(subjects, spec.folds)
+    if spec.fold > count:
+        raise InputError(f"There is no fold {spec.fold}.", f"Set split.fold between 1 and {count}.")
+    return subjects[spec.fold - 1 :: count]
+
+
+@dataclass(frozen=True)
+class _Cutter:
+    corpus: Corpus
+    by: str
+    window_rows: int
+
+    def _cut(self, bouts: Bouts, held: np.ndarray, words: str) -> _Cut:
+        return _Cut(bouts[~held], bouts[held], words)
+
+    def subjects(self, bouts: Bouts, names: list[str]) -> _Cut:
+        names = sorted(set(names), key=natural)
+        words = f"subject{'s' * (len(names) > 1)} {listed(names)}"
+        return self._cut(bouts, np.isin(self.corpus.subjects_of(bouts), names), words)
+
+    def patterns(self, bouts: Bouts, patterns: tuple[str, ...]) -> _Cut:
+        names = [recording.name for recording in self.corpus.recordings]
+        matches = np.array([any(fnmatch(name.lower(), pattern.lower()) for pattern in patterns) for name in names])
+        if not matches[bouts.recordings].any():
+            raise InputError(
+                f"No recording matches {listed(patterns)}. The recordings are {listed(names)}.",
+                "Correct the profile's [split].",
+            )
+        return self._cut(bouts, matches[bouts.recordings], f"recordings {listed(patterns)}")
+
+    def marked(self, bouts: Bouts, part: str) -> _Cut | None:
+        held = np.array([recording.part == part for recording in self.corpus.recordings])[bouts.recordings]
+        if self.by != "auto" or held.all() or not held.any():
+            return None
+        return self._cut(bouts, held, f"the recordings that the files mark as {part}")
+
+    def share(self, bouts: Bouts, share: float, later_share: float, reserved: list[str]) -> _Cut:
+        """The last subjects; failing that the last recordings; failing that the end of each activity."""
+        cut = None
+        if self.by in ("auto", "subject"):
+            cut = self._last_subjects(bouts, share, reserved)
+        if cut is None and self.by != "time":
+            cut = self._last_recordings(bouts, share, copies_kept=2 if later_share else 1)
+        if cut is None and later_share and self.by in ("subject", "recording"):
+            raise InputError(
+                f"There are too few {self.by}s to hold one out and still train on every label.",
+                'Record more, or set split.by = "time".',
+            )
+        return cut or self._ends(bouts, share)
+
+    def _labels_of(self, bouts: Bouts, groups: np.ndarray) -> dict:
+        """The labels that each group has, leaving out scraps where a label also comes in whole windows."""
+        whole = bouts.sizes >= self.window_rows
+        useful = (bouts.labels != UNLABELLED) & (whole | ~np.isin(bouts.labels, bouts.labels[whole]))
+        labels: dict = {}
+        for group, label in zip(groups[useful].tolist(), bouts.labels[useful].tolist(), strict=True):
+            labels.setdefault(group, set()).add(label)
+        return labels
+
+    def _last_subjects(self, bouts: Bouts, share: float, reserved: list[str]) -> _Cut | None:
+        labels = self._labels_of(bouts, self.corpus.subjects_of(bouts))
+        copies = np.bincount([label for own in labels.values() for label in own])
+        chosen: list[str] = []
+        for subject in sorted(labels, key=natural, reverse=True):
+            own = list(labels[subject])
+            if len(chosen) < max(1, round(share * len(labels))) and subject not in reserved and copies[own].min() > 1:
+                copies[own] -= 1
+                chosen.append(subject)
+        return self.subjects(bouts, chosen) if chosen else None
+
+    def _last_recordings(self, bouts: Bouts, share: float, copies_kept: int) -> _Cut | None:
+        labels = self._labels_of(bouts, bouts.recordings)
+        copies = np.bincount([label for own in labels.values() for label in own])
+        quota = np.where(copies > 0, np.maximum(1, np.round(share * copies)), 0)
+        held = np.zeros_like(copies)
+        chosen = []
+        for recording in reversed(labels):
+            own = list(labels[recording])
+            if (held[own] < quota[own]).any() and (copies[own] - held[own]).min() > 1:
+                held[own] += 1
+                chosen.append(recording)
+        if (held[copies > 0] == 0).any() or (self.by == "auto" and copies[copies > 0].min() < copies_kept):
+            return None
+        words = f"{len(chosen)} of {len(labels)} recordings, the last of each label"
+        return self._cut(bouts, np.isin(bouts.recordings, chosen), words)
+
+    def _ends(self, bouts: Bouts, share: float) -> _Cut:
+        """Chronological within each subject's activity, since activities are often recorded one after another."""
+        subjects = np.unique(self.corpus.subjects_of(bouts), return_inverse=True)[1]
+        groups = subjects * (len(self.corpus.labels) + 1) + bouts.labels + 1
+        cuts = bouts.ends.copy()
+        for group in np.unique(groups[bouts.labels != UNLABELLED]):
+            members = np.flatnonzero(groups == group)
+            sizes = bouts.sizes[members]
+            held_rows = max(round(share * sizes.sum()), min(self.window_rows, sizes.sum() // 3))
+            after = sizes.sum() - sizes.cumsum()
+            cuts[members] -= np.clip(held_rows - after, 0, sizes)
+        for pause in np.flatnonzero(bouts.labels == UNLABELLED):  # goes with what precedes it
+            if pause and cuts[pause - 1] < bouts.ends[pause - 1]:
+                cuts[pause] = bouts.starts[pause]
+        words = f"the last {share:.0%} of each activity's time"
+        return _Cut(bouts.clipped(bouts.starts, cuts), bouts.clipped(cuts, bouts.ends), words)
