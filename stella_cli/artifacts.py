@@ -17,7 +17,7 @@ def find_bundle(workspace: Workspace, reference: str | None = None) -> Bundle:
         path = Path(reference)
         if path.name in (MODEL_FILE, MANIFEST_FILE) and path.is_file():
             return Bundle.open(path.parent)
-        return Bundle.open(path if path.exists() else _by_id(workspace, BUNDLES, reference))
+        return Bundle.open(path if path.exists() else find_entry(workspace, BUNDLES, reference))
     for folder in workspace.entries(BUNDLES):
         bundle = Bundle.open(folder)
         if bundle.manifest.quantization.get("gate_passed", True):
@@ -26,7 +26,7 @@ def find_bundle(workspace: Workspace, reference: str | None = None) -> Bundle:
     raise InputError(f"There is no usable bundle in {workspace.root}.", "Run `stella train`, then `stella quantize`.")
 
 
-def _by_id(workspace: Workspace, kind: str, reference: str) -> Path:
+def find_entry(workspace: Workspace, kind: str, reference: str) -> Path:
     matches = [folder for folder in workspace.entries(kind) if folder.name.startswith(reference)]
     if len(matches) != 1:
         problem = f"matches {len(matches)} {kind}" if matches else f"is neither a folder nor one of the {kind}"

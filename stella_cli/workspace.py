@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, ReadWriteLock, Timeout
 
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
@@ -94,6 +94,21 @@ class Workspace:
         except Timeout:
             log.info("Waiting for another stella command that is working on %s.", name)
             lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def machine(self, *, alone: bool = False) -> Iterator[None]:
+        """Training and compiling share the machine; a timing has it alone."""
+        lock = ReadWriteLock(self.folder("locks") / "machine.db")
+        acquire = lock.acquire_write if alone else lock.acquire_read
+        try:
+            acquire(blocking=False)
+        except Timeout:
+            log.info("Waiting for another stella command, so that no timing shares the machine.")
+            acquire()
         try:
             yield
         finally:

@@ -1,7 +1,76 @@
 """The `[model]` table of a profile."""
 
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
 from stella_cli.config.strict import Strict
+
+PROMPT = "Classify the activity from the sensor window.\nAnswer:"  # the paper's Appendix C
+HEADS = 8
+
+Width = Annotated[int, Field(ge=HEADS, le=4096, multiple_of=HEADS)]
+Depth = Annotated[int, Field(ge=0, le=64)]
+Stride = Annotated[int, Field(ge=1, le=256)]
+
+
+class TowerSpec(Strict):
+    widths: tuple[Width, Width, Width] = (64, 64, 128)
+    depths: tuple[Depth, Depth, Depth] = (1, 1, 1)
+    attention_blocks: Depth = 0
+    stem: Literal["dense", "separable"] = "dense"
+    stem_stride: Stride | None = None  # when unset, whatever leaves about 50 steps
+    strides: tuple[Stride, Stride, Stride] = (2, 2, 2)
+    mixer: Literal["repmixer", "attention"] = "repmixer"
+    scales: Annotated[tuple[Literal["H2", "H3", "H4"], ...], Field(min_length=1)] = ("H2", "H3", "H4")
 
 
 class ModelSpec(Strict):
-    pass
+    family: Literal["stella", "linear"] = "stella"
+    tower: TowerSpec = TowerSpec()
+    derived_channels: bool = True
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    layout: Literal["prefix", "paper"] = "prefix"
+    tokens: Annotated[int, Field(ge=1, le=256)] | None = (
+        None  # when unset, 1 in the prefix layout and 16 in the paper's
+    )
+    label_text: Literal["name", "alias", "generic"] | None = None  # when unset, alias (prefix) or name (paper)
+    projector_width: Width = 256
+    backbone: str = "openai-community/gpt2"
+    revision: str | None = None
+    llm_depth: Annotated[int, Field(ge=1)] | None = None  # every block when unset
+    llm_tuning: Literal["frozen", "last-two", "full"] = "frozen"
+    prompt: Annotated[str, Field(max_length=2000)] = PROMPT
+
+    @model_validator(mode="after")
+    def _scales_are_distinct(self) -> Self:
+        if len(set(self.tower.scales)) != len(self.tower.scales):
+            raise ValueError("tower.scales names a scale twice")
+        return self
+
+    @property
+    def uses_llm(self) -> bool:
+        return self.family == "stella"
+
+    @property
+    def token_count(self) -> int:
+        return self.tokens or (16 if self.layout == "paper" else 1)
+
+    @property
+    def title(self) -> str:
+        if not self.uses_llm:
+            return "linear head"
+        return f"STELLA {self.layout}, {self.token_count} token{'s' * (self.token_count > 1)}"
+
+    def sensor_side(self) -> "ModelSpec":
+        """The same tower under a linear head: the first training stage, which all LLM settings share."""
+        return ModelSpec(
+            family="linear", tower=self.tower, derived_channels=self.derived_channels, dropout=self.dropout
+        )
+
+    def resolved(self) -> "ModelSpec":
+        """With defaults spelt out and unused settings dropped, so that equal models compare equal."""
+        if not self.uses_llm:
+            return self.sensor_side()
+        label_text = self.label_text or ("name" if self.layout == "paper" else "alias")
+        return self.model_copy(update={"tokens": self.token_count, "label_text": label_text})

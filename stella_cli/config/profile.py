@@ -1,13 +1,11 @@
 """A profile is a workload: data, split, window, model and recipe."""
 
 from pathlib import Path
-from typing import Any
 
 from stella_cli.config.data import DataSpec, SplitSpec, WindowSpec
 from stella_cli.config.model import ModelSpec
 from stella_cli.config.recipe import Recipe
-from stella_cli.config.strict import Strict, locate, merged, read_toml, shipped
-from stella_cli.runtime.errors import InputError
+from stella_cli.config.strict import Strict, locate, read_with_parents
 
 DEFAULT_PROFILE = "watch"
 OWN_DATA_PROFILE = "own-data"
@@ -26,17 +24,7 @@ class Profile(Strict):
 def load_profile(name_or_path: str | None = None, data: Path | None = None) -> Profile:
     """Load a profile, reading from `data` if given. Data with no profile gets neutral settings, not the demo's."""
     path = locate("profiles", name_or_path or (OWN_DATA_PROFILE if data else DEFAULT_PROFILE))
-    profile = Profile.checked(_with_parents(path) | {"name": path.stem}, f"the profile {path}")
+    profile = Profile.checked(read_with_parents("profiles", path) | {"name": path.stem}, f"the profile {path}")
     if data is None and profile.data.path is not None:
         data = path.parent / profile.data.path.expanduser()
     return profile.changed({"data.path": data and data.resolve()})
-
-
-def _with_parents(path: Path) -> dict[str, Any]:
-    document = read_toml(path)
-    parent = document.pop("extends", None)
-    if parent is None:
-        return document
-    if not isinstance(parent, str) or parent not in shipped("profiles"):
-        raise InputError(f"{path} extends {parent!r}, which is not a built-in profile.", "See `stella profiles`.")
-    return merged(_with_parents(shipped("profiles")[parent]), document)

@@ -11,7 +11,7 @@ _NUMBER_AND_UNIT = re.compile(r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*(\D*)", re.ASCII
 _LONGEST_TEXT = 40
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Quantity:
     """Parses text into the base unit, which a bare number is taken to be in."""
 

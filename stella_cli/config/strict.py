@@ -78,3 +78,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}.", "Correct the file and save it as UTF-8.") from error
+
+
+def read_with_parents(kind: str, path: Path) -> dict[str, Any]:
+    """A file's settings, laid over those of the built-in file that its `extends` key names."""
+    document = read_toml(path)
+    parent = document.pop("extends", None)
+    if parent is None:
+        return document
+    if not isinstance(parent, str) or parent not in shipped(kind):
+        raise InputError(f"{path} extends {parent!r}, which is not built in.", f"`stella {kind}` lists the choices.")
+    return merged(read_with_parents(kind, shipped(kind)[parent]), document)

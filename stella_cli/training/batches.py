@@ -1,0 +1,74 @@
+"""Augmented training batches. A batch depends only on the seed and the step, so a resumed run repeats none."""
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from stella_cli.config.recipe import Augmentation
+from stella_cli.data.prepare import Signature
+from stella_cli.data.windows import Windows
+
+
+class Batches:
+    def __init__(self, windows: Windows, signature: Signature, augmentation: Augmentation, seed: int) -> None:
+        self.windows, self.devices, self.augmentation, self.seed = windows, signature.devices, augmentation, seed
+        self.label_count = len(signature.labels)
+        weights = np.bincount(windows.labels)[windows.labels] ** -float(augmentation.class_balance)
+        self._cumulative = np.cumsum(weights / weights.sum())
+        _, stretch = np.unique(windows.stretches, return_inverse=True)
+        first, last = np.full(stretch.max() + 1, len(windows.samples)), np.zeros(stretch.max() + 1, np.int64)
+        np.minimum.at(first, stretch, windows.starts)
+        np.maximum.at(last, stretch, windows.starts + windows.length - 1)
+        self._first_row, self._last_row = first[stretch], last[stretch]
+        # Windows that would cover the same stretches with half overlap.
+        covered = np.minimum(np.diff(np.sort(windows.starts)), windows.length).sum() + windows.length
+        self.epoch_size = max(1, int(2 * covered / windows.length))
+
+    def draw(self, step: int, size: int) -> tuple[Tensor, Tensor]:
+        """Windows [size, channels, samples] and their targets [size, labels]."""
+        random = np.random.default_rng([self.seed, step])
+        chosen = np.minimum(np.searchsorted(self._cumulative, random.random(size)), len(self.windows) - 1)
+        batch = self._warped(chosen, random)
+        self._rotate(batch, random)
+        mean = batch.mean(-1, keepdim=True)
+        motion = batch - mean
+        scaling = self.augmentation.scaling
+        gain = torch.from_numpy(random.uniform(1 - scaling, 1 + scaling, (size, 1, 1))).float()
+        noise = torch.randn(batch.shape, generator=torch.Generator().manual_seed(int(random.integers(2**63))))
+        spread = motion.square().mean(-1, keepdim=True).sqrt()
+        batch = mean + gain * motion + noise * (self.augmentation.jitter * spread)
+        target = torch.nn.functional.one_hot(torch.from_numpy(self.windows.labels[chosen]), self.label_count).float()
+        return self._mixed(batch, target, random) if self.augmentation.mixing else (batch, target)
+
+    def _warped(self, chosen: np.ndarray, random: np.random.Generator) -> Tensor:
+        """Replay each window faster or slower about its middle, never reading beyond its own stretch."""
+        length, warp = self.windows.length, self.augmentation.time_warp
+        first, last, half = self._first_row[chosen], self._last_row[chosen], (length - 1) / 2
+        speed = np.minimum(random.uniform(1 - warp, 1 + warp, len(chosen)), (last - first) / max(length - 1, 1))
+        start = np.clip(self.windows.starts[chosen] + half * (1 - speed), first, last - 2 * half * speed)
+        position = np.clip(start[:, None] + speed[:, None] * np.arange(length), first[:, None], last[:, None])
+        before = position.astype(np.int64)
+        earlier, later = (
+            torch.from_numpy(self.windows.samples.take(rows, axis=0))
+            for rows in (before, np.minimum(before + 1, last[:, None]))
+        )
+        between = torch.from_numpy((position - before).astype(np.float32))
+        return earlier.lerp_(later, between[..., None]).transpose(1, 2).contiguous()
+
+    def _rotate(self, batch: Tensor, random: np.random.Generator) -> None:
+        """Turn each device's vectors together, as if it were worn at another angle. Other channels are left alone."""
+        for device in self.devices if self.augmentation.rotation_degrees else ():
+            axis = random.standard_normal((len(batch), 3))
+            angle = random.uniform(0, self.augmentation.rotation_degrees, (len(batch), 1))
+            turn = Rotation.from_rotvec(angle * axis / np.linalg.norm(axis, axis=1, keepdims=True), degrees=True)
+            matrix = torch.from_numpy(turn.as_matrix()).float()
+            for axes in device:
+                batch[:, list(axes)] = matrix @ batch[:, list(axes)]
+
+    def _mixed(self, batch: Tensor, target: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """End some windows with a piece of their neighbour, as happens when an activity changes."""
+        mixed = random.random(len(batch)) < self.augmentation.mixing
+        share = torch.from_numpy(random.uniform(0, 0.5, len(batch)) * mixed).float()[:, None]
+        borrowed = torch.linspace(1, 0, batch.shape[-1] + 1)[:-1] <= share
+        return torch.where(borrowed[:, None], batch.roll(1, 0), batch), target.lerp(target.roll(1, 0), share)

@@ -1,0 +1,64 @@
+"""The state of a stage in training, and its copy on disk."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from stella_cli.progress import log
+from stella_cli.workspace import replacing
+
+
+@dataclass
+class Position:
+    step: int = 0
+    seconds: float = 0.0
+    hurried: bool = False
+    averaged_steps: int = 0
+    best_f1: float = -1.0
+    epochs_since_best: int = 0
+
+
+@dataclass
+class TrainingState:
+    weights: dict[str, Tensor]  # the model's own tensors, updated in place
+    optimizer: torch.optim.Optimizer
+    position: Position = field(default_factory=Position)
+    kept: dict[str, Tensor] = field(default_factory=dict)  # the running average, or the best epoch so far
+
+    def save(self, path: Path) -> None:
+        tensors = {f"weights/{name}": value for name, value in self.weights.items()}
+        tensors |= {f"kept/{name}": value for name, value in self.kept.items()}
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
+        with replacing(path) as draft:
+            contiguous = {name: value.contiguous() for name, value in tensors.items()}
+            save_file(contiguous, draft, {"position": json.dumps(asdict(self.position))})
+
+    def resume(self, path: Path) -> None:
+        if not path.exists():
+            return
+        try:
+            with safe_open(path, "pt") as file:
+                position = Position(**json.loads(file.metadata()["position"]))
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except SafetensorError:
+            log.warning("The checkpoint is damaged, so this stage starts again.")
+            return
+        moments: dict[int, dict[str, Tensor]] = {}
+        for stored, value in tensors.items():
+            kind, name = stored.split("/", 1)
+            if kind == "weights":
+                self.weights[name].copy_(value)
+            elif kind == "kept":
+                self.kept[name] = value.to(self.weights[name].device)
+            else:
+                index, moment = name.split("/")
+                moments.setdefault(int(index), {})[moment] = value
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.position = position
+        log.info("Resuming from step %d.", position.step)

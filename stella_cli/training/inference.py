@@ -1,0 +1,50 @@
+"""Loading a run's model, and scoring windows with it in fp32."""
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from stella_cli import progress
+from stella_cli.data.windows import Windows
+from stella_cli.models.build import build_model
+from stella_cli.models.classifier import Classifier
+from stella_cli.training.runs import WEIGHTS_FILE, Run
+
+BATCH = 128
+
+
+def load_model(run: Run) -> Classifier:
+    model = build_model(run.profile.model, run.signature)
+    try:
+        weights = load_file(run.folder / WEIGHTS_FILE)
+    except SafetensorError as error:
+        raise run.damaged(WEIGHTS_FILE) from error
+    expected = {name: value.shape for name, value in model.learned_state().items()}
+    if {name: value.shape for name, value in weights.items()} != expected:
+        raise run.damaged(WEIGHTS_FILE)
+    model.load_state_dict(weights, strict=False)
+    return model.eval()
+
+
+@torch.inference_mode()
+def predict(model: Classifier, windows: Windows, title: str = "Scoring") -> np.ndarray:
+    """Scores [windows, labels], computed on the device that holds the model."""
+    parts = []
+    with progress.task(title, len(windows)) as update:
+        for start in range(0, len(windows), BATCH):
+            batch = torch.from_numpy(windows.take(slice(start, start + BATCH))).to(model.sharpness.device)
+            parts.append(model(batch).scores.cpu().numpy())
+            update(start + len(batch))
+    return np.concatenate(parts)
+
+
+def best_sharpness(scores: np.ndarray, labels: np.ndarray) -> float:
+    """Temperature scaling. Bounded, since validation data with no mistake would ask for certainty."""
+
+    def surprise(sharpness: float) -> float:
+        return -log_softmax(scores * sharpness, axis=1)[np.arange(len(labels)), labels].mean()
+
+    return float(minimize_scalar(surprise, bounds=(0.25, 2.0), method="bounded").x)

@@ -1,0 +1,73 @@
+"""A run: trained weights and the record of what made them. Loads without torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stella_cli.artifacts import RUNS, find_entry
+from stella_cli.config.profile import Profile
+from stella_cli.data.prepare import Prepared, Signature, prepare
+from stella_cli.progress import log
+from stella_cli.runtime.errors import InputError
+from stella_cli.workspace import FORMAT_VERSION, Workspace, read_json
+
+RECORD_FILE = "run.json"
+PROFILE_FILE = "profile.json"  # apart from the record, since the stride and the data's path can change later
+WEIGHTS_FILE = "weights.safetensors"
+VALIDATION_FILE = "validation-scores.npy"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    profile: Profile
+    signature: Signature
+    record: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        record = read_json(folder / RECORD_FILE)
+        if record["format"] > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has format {record['format']}, which is newer than this stella.", "Upgrade stella."
+            )
+        profile = Profile.checked(read_json(folder / PROFILE_FILE), str(folder / PROFILE_FILE))
+        return cls(folder, profile, Signature.checked(record["signature"], str(folder / RECORD_FILE)), record)
+
+    @property
+    def id(self) -> str:
+        return self.record["id"]
+
+    def validation_scores(self) -> np.ndarray:
+        """The fp32 model's answers, which every bundle is compared with."""
+        try:
+            return np.load(self.folder / VALIDATION_FILE)
+        except (ValueError, EOFError) as error:
+            raise self.damaged(VALIDATION_FILE) from error
+
+    def damaged(self, file: str) -> InputError:
+        return InputError(f"{self.folder / file} is damaged.", f"Delete {self.folder} and train again.")
+
+    def data(self, workspace: Workspace) -> Prepared:
+        """The windows that it was trained and validated on."""
+        prepared = prepare(self.profile, workspace)
+        if prepared.fingerprint != self.record["data"]:
+            raise InputError(
+                f"The recordings of run {self.id} have changed since it was trained.",
+                "Restore them, or run `stella train` on the new ones.",
+            )
+        return prepared
+
+
+def find_run(workspace: Workspace, reference: str | None = None) -> Run:
+    """A run by path, id or the start of an id; by default the newest."""
+    if reference is not None:
+        given = Path(reference)
+        return Run.open(given if (given / RECORD_FILE).is_file() else find_entry(workspace, RUNS, reference))
+    for folder in workspace.entries(RUNS):
+        run = Run.open(folder)
+        log.info("Using the newest run, %s (%s, %s).", run.id, run.profile.name, run.profile.model.title)
+        return run
+    raise InputError(f"There is no run in {workspace.root}.", "Run `stella train` first.")

@@ -1,0 +1,99 @@
+"""From a profile to a run, training only what the workspace does not already hold."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stella_cli.artifacts import RUNS
+from stella_cli.config.profile import Profile
+from stella_cli.data.prepare import Prepared, prepare
+from stella_cli.models.backbone_source import pinned
+from stella_cli.runtime.errors import InputError
+from stella_cli.training.runs import PROFILE_FILE, Run, find_run
+from stella_cli.workspace import Workspace, key_of, read_json, write_json
+
+TOWER_SHARE = 0.5  # of the budget, at most, for the first of two stages
+_UNHURRIED = "cache/unhurried"  # points to runs that no budget cut short: they answer for every budget
+
+
+def train(workspace: Workspace, profile: Profile, device: str = "auto", data: Prepared | None = None) -> Run:
+    """The run for `profile`, which becomes the newest. An interrupted one resumes."""
+    started = time.monotonic()
+    data = data or prepare(profile, workspace)
+    before_download = time.monotonic()
+    profile = profile.model_copy(update={"model": pinned(profile.model)})
+    started += time.monotonic() - before_download
+    teacher = _teacher(workspace, profile, data)
+    if teacher:
+        profile = profile.changed({"recipe.teacher": teacher.id})
+    work = _work_key(profile, data)
+
+    def build(draft: Path, run_id: str) -> None:
+        parent, spent_earlier = teacher, 0.0
+        if profile.model.uses_llm and profile.recipe.two_stage:
+            parent = train(workspace, first_stage(profile), device, data)
+            # A stage found finished still counts, so that the result does not depend on what was cached.
+            spent_earlier = max(
+                0.0, min(parent.record["seconds"], TOWER_SHARE * profile.recipe.budget) - since(started)
+            )
+        from stella_cli.training.stages import train_into  # torch loads only when there is work for it
+
+        waiting_since = time.monotonic()
+        with workspace.machine():
+            deadline = started + since(waiting_since) + profile.recipe.budget - spent_earlier
+            train_into(draft, run_id, profile, data, parent, device, deadline)
+
+    run = _finished_or_built(workspace, work, key_of(work, profile.recipe.budget), build)
+    latest = profile.model_copy(update={"recipe": run.profile.recipe})
+    if latest != run.profile:
+        write_json(run.folder / PROFILE_FILE, latest.model_dump(mode="json"))
+    run.folder.touch()
+    return Run.open(run.folder)
+
+
+def first_stage(profile: Profile) -> Profile:
+    """The tower under a linear head, which token counts, layouts and backbones share."""
+    recipe = profile.recipe.model_copy(update={"budget": profile.recipe.budget * TOWER_SHARE})
+    return profile.model_copy(update={"model": profile.model.sensor_side(), "recipe": recipe})
+
+
+def since(moment: float) -> float:
+    return time.monotonic() - moment
+
+
+def _finished_or_built(workspace: Workspace, work: str, run_id: str, build: Callable[[Path, str], None]) -> Run:
+    pointer = workspace.root / _UNHURRIED / f"{work}.json"
+    if pointer.exists() and (workspace.root / RUNS / read_json(pointer)).is_dir():
+        run_id = read_json(pointer)
+    run = Run.open(workspace.entry(RUNS, run_id, lambda draft: build(draft, run_id), resumable=True))
+    if not run.record["hurried"] and not pointer.exists():
+        write_json(workspace.folder(_UNHURRIED) / pointer.name, run.id)
+    return run
+
+
+def _work_key(profile: Profile, data: Prepared) -> str:
+    """Names the result by what shapes it. The stride, the budget and where the data lies do not."""
+    unused: set[str] = {"budget"}
+    if not profile.model.uses_llm:
+        unused |= {"align", "two_stage"}
+    elif not profile.recipe.two_stage:
+        unused |= {"tower"}
+    settings: list[Any] = [
+        data.signature.model_dump(),
+        profile.model.model_dump(),
+        profile.recipe.model_dump(exclude=unused),
+    ]
+    return key_of(data.fingerprint, settings)
+
+
+def _teacher(workspace: Workspace, profile: Profile, data: Prepared) -> Run | None:
+    if profile.recipe.teacher is None:
+        return None
+    teacher = find_run(workspace, profile.recipe.teacher)
+    if teacher.record["data"] != data.fingerprint:
+        raise InputError(
+            f"Run {teacher.id} was trained on other windows or another split, so it may have seen these test subjects.",
+            "Distil with the same data, window and split as the teacher.",
+        )
+    return teacher
