@@ -1,17 +1,13 @@
 """A target is a device: its runtime, what that can load, and the rates that an estimate starts from."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from stella_cli.config import quantities
-from stella_cli.config.strict import Strict, locate, merged, read_toml, shipped
-from stella_cli.runtime.errors import InputError
+from stella_cli.config.quantities import Bytes, Watts
+from stella_cli.config.strict import Strict, locate, read_with_parents
 
 LOCAL = "local"
-Bytes = Annotated[float, BeforeValidator(quantities.size.__call__)]
-Watts = Annotated[float, BeforeValidator(quantities.power.__call__)]
 Scheme = Literal["fp32", "fp16", "int8", "int4", "int8-llm", "int4-llm"]
 
 
@@ -23,6 +19,7 @@ class Rates(Strict):
     int8_gops: PositiveFloat | None = None
     memory_gb_s: PositiveFloat
     node_us: PositiveFloat  # what one operator costs before it computes anything
+    runtime_memory: Bytes = 60e6  # the process before it loads a model
 
 
 class Published(Strict):
@@ -88,14 +85,4 @@ class Target(Strict):
 
 def load_target(name_or_path: str | None = None) -> Target:
     path = locate("targets", name_or_path or LOCAL)
-    return Target.checked(_with_parents(path) | {"name": path.stem}, f"the target {path}")
-
-
-def _with_parents(path: Path) -> dict[str, Any]:
-    document = read_toml(path)
-    parent = document.pop("extends", None)
-    if parent is None:
-        return document
-    if not isinstance(parent, str) or parent not in shipped("targets"):
-        raise InputError(f"{path} extends {parent!r}, which is not a built-in target.", "See `stella targets`.")
-    return merged(_with_parents(shipped("targets")[parent]), document)
+    return Target.checked(read_with_parents("targets", path) | {"name": path.stem}, f"the target {path}")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import os
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from .errors import InputError
+from .facts import usable_cores
 
 CPU = "CPUExecutionProvider"
 TENSORRT = "TensorRT"  # its own Python API, not ONNX Runtime's provider of a similar name
@@ -17,6 +17,8 @@ TENSORRT = "TensorRT"  # its own Python API, not ONNX Runtime's provider of a si
 
 class Engine(Protocol):
     fixed_batch: int | None  # None when the graph takes any batch size
+    runtime: str  # the library and its version
+    threads: int | None  # None where the CPU does not do the work
 
     def run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]: ...
 
@@ -27,6 +29,10 @@ def open_engine(
     model_path: str | Path, provider: str = CPU, threads: int | None = None, spin: bool = False, **settings: Any
 ) -> Engine:
     """Load a model. `spin` lets idle threads keep polling after a run, which costs power between predictions."""
+    if provider == TENSORRT:
+        from .tensorrt_engine import TensorRtEngine
+
+        return TensorRtEngine(Path(model_path), require("tensorrt"))
     return OnnxRuntimeEngine(Path(model_path), provider, threads, spin, **settings)
 
 
@@ -39,19 +45,21 @@ def require(module: str) -> Any:
         ) from error
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def default_threads() -> int:
+    # Left alone, ONNX Runtime counts the host's cores even in a container that may use two of them.
+    return min(usable_cores(), 4)
 
 
 class OnnxRuntimeEngine:
     def __init__(
         self,
         model_path: Path,
-        provider: str,
-        threads: int | None,
-        spin: bool,
+        provider: str = CPU,
+        threads: int | None = None,
+        spin: bool = False,
         provider_options: dict[str, str] | None = None,
         trace_prefix: Path | None = None,
+        optimize: bool = True,
     ) -> None:
         ort = require("onnxruntime")
         if provider not in ort.get_available_providers():
@@ -61,18 +69,21 @@ class OnnxRuntimeEngine:
             )
         options = ort.SessionOptions()
         options.log_severity_level = 4  # failures come back as exceptions
-        # Left alone, ONNX Runtime counts the host's cores even in a container that may use two of them.
-        options.intra_op_num_threads = threads or min(usable_cores(), 4)
+        options.intra_op_num_threads = threads or default_threads()
         options.add_session_config_entry("session.force_spinning_stop", "0" if spin else "1")
+        if not optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if trace_prefix:
             options.enable_profiling = True
             options.profile_file_prefix = str(trace_prefix)
         self._model_path = model_path
+        self.runtime = f"ONNX Runtime {ort.__version__}"
+        self.threads: int | None = options.intra_op_num_threads
         try:
             self.session = ort.InferenceSession(str(model_path), options, [provider], [provider_options or {}])
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base
             raise InputError(
-                f"ONNX Runtime {ort.__version__} cannot load {model_path}: {error}",
+                f"{self.runtime} cannot load {model_path}: {error}",
                 "If the file is damaged, copy or build it again; if it is too new, export it with --target.",
             ) from error
         self.session.disable_fallback()

@@ -1,0 +1,78 @@
+"""What is being profiled: a bundle, or any ONNX file."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stella_cli.config.target import Target
+from stella_cli.profiling.graph import Shape, describe
+from stella_cli.runtime.bundle import MANIFEST_FILE, REBUILD, Bundle
+from stella_cli.runtime.errors import InputError
+from stella_cli.workspace import Workspace, file_sha256, key_of
+
+
+def parse_shapes(options: list[str]) -> dict[str, Shape]:
+    shapes = {}
+    for option in options:
+        name, _, sizes = option.rpartition("=")
+        if not (name and re.fullmatch(r"[1-9][0-9]{0,8}([xX,][1-9][0-9]{0,8})*", sizes)):
+            raise InputError(f"{option!r} is not an input's shape.", "Write it like --shape window=1x6x100.")
+        shapes[name] = [int(size) for size in re.split("[xX,]", sizes)]
+    return shapes
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    bundle: Bundle | None
+    graph: dict[str, Any]
+    hashes: dict[str, str]  # of every file that it needs, by path from its folder
+
+    @classmethod
+    def open(cls, workspace: Workspace, source: Bundle | Path, shapes: dict[str, Shape] | None = None) -> "ModelFile":
+        if isinstance(source, Path) and source.is_dir():
+            source = Bundle.open(source)
+        bundle = source if isinstance(source, Bundle) else None
+        path = (source.model_path if isinstance(source, Bundle) else source).absolute()
+        if not path.is_file():
+            raise InputError(f"{path} does not exist.", "Give a bundle folder or an .onnx file.")
+        digest = file_sha256(path)
+        if bundle and digest != bundle.manifest.model_sha256:
+            raise InputError(f"{path} has changed since its manifest was written.", REBUILD)
+        shapes = (shapes or {}) if bundle is None else {}
+        graph = workspace.remembered("graphs", key_of(digest, shapes), lambda: describe(path, shapes))
+        beside = [*graph["external_files"], *([MANIFEST_FILE] if bundle else [])]
+        if any(Path(name).is_absolute() or ".." in Path(name).parts for name in beside):
+            raise InputError(f"{path} keeps weights outside its folder.", "Save it with its data file beside it.")
+        return cls(
+            path, bundle, graph, {path.name: digest} | {name: file_sha256(path.parent / name) for name in beside}
+        )
+
+    @property
+    def key(self) -> str:
+        return key_of(self.hashes)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum((self.path.parent / name).stat().st_size for name in self.hashes)
+
+    def check_loads_on(self, target: Target) -> None:
+        """Refuse, before anything is copied, what the target's runtime cannot load."""
+        if target.is_local:  # its runtime is at hand, and has the last word
+            return
+        graph = self.graph
+        faults = [op for domain, op in graph["operators"] if not target.loads(op, domain)]
+        if graph["opset"] > target.max_opset:
+            faults.append(f"opset {graph['opset']} (it takes up to {target.max_opset})")
+        if graph["ir_version"] > target.max_ir_version:
+            faults.append(f"IR version {graph['ir_version']} (it takes up to {target.max_ir_version})")
+        if target.static_shapes and not graph["static"]:
+            faults.append("an input of free size")
+        if faults:
+            raise InputError(
+                f"{target.name} cannot load {self.path}, which has: {', '.join(faults)}.",
+                f"Build a bundle for it with `stella quantize --target {target.name}`."
+                if self.bundle
+                else "Export the model again without these.",
+            )
