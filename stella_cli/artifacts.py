@@ -1,14 +1,17 @@
 """Runs and bundles in a workspace: their records, and finding the one that the user means."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from stella_cli.progress import log
 from stella_cli.runtime.bundle import MANIFEST_FILE, MODEL_FILE, Bundle
 from stella_cli.runtime.errors import InputError
-from stella_cli.workspace import Workspace
+from stella_cli.workspace import Workspace, read_json
 
 RUNS = "runs"
 BUNDLES = "bundles"
+RECORD_FILE = "run.json"
 
 
 def find_bundle(workspace: Workspace, reference: str | None = None) -> Bundle:
@@ -32,3 +35,41 @@ def find_entry(workspace: Workspace, kind: str, reference: str) -> Path:
         problem = f"matches {len(matches)} {kind}" if matches else f"is neither a folder nor one of the {kind}"
         raise InputError(f"{reference!r} {problem} in {workspace.root}.", "`stella runs` lists runs and bundles.")
     return matches[0]
+
+
+def inventory(workspace: Workspace) -> dict[str, Any]:
+    """Every run and bundle, newest first. A damaged one is named in a warning and does not hide the rest."""
+
+    def rows(kind: str, row: Callable[[Path], dict[str, Any]]) -> list[dict[str, Any]]:
+        found = []
+        for folder in workspace.entries(kind):
+            try:
+                found.append(row(folder))
+            except InputError as error:
+                log.warning("%s", error.cause)
+        return found
+
+    return {"workspace": str(workspace.root), RUNS: rows(RUNS, _run_row), BUNDLES: rows(BUNDLES, _bundle_row)}
+
+
+def _run_row(folder: Path) -> dict[str, Any]:
+    record = read_json(folder / RECORD_FILE)
+    window_s = record["signature"]["window_samples"] / record["signature"]["rate_hz"]
+    return {"run": record["id"], "window_s": window_s} | {
+        key: record[key] for key in ("profile", "model", "parent", "validation", "created")
+    }
+
+
+def _bundle_row(folder: Path) -> dict[str, Any]:
+    bundle = Bundle.open(folder)
+    manifest = bundle.manifest
+    return {
+        "id": folder.name,
+        "bundle": str(folder),
+        "run": manifest.run,
+        "scheme": manifest.scheme,
+        "target": manifest.target,
+        "size_bytes": bundle.size_bytes,
+        "validation": manifest.accuracy.get("validation"),
+        "gate_passed": manifest.quantization.get("gate_passed", True),
+    }

@@ -20,6 +20,7 @@ from stella_cli.runtime.errors import InputError
 
 FORMAT_VERSION = 1
 _MARKER = "workspace.json"
+_RESULT = "result.json"
 
 
 def key_of(*ingredients: Any) -> str:
@@ -140,11 +141,26 @@ class Workspace:
                     shutil.rmtree(draft, ignore_errors=True)
         return folder
 
+    def discard(self, kind: str, key: str) -> None:
+        """Remove a damaged entry. It leaves in one step, so half of it is never taken for a whole."""
+        with self.lock(f"{kind}/{key}"):
+            if (folder := self.root / kind / key).is_dir():
+                doomed = self.folder("partial", kind) / f"{key}.discarded"
+                shutil.rmtree(doomed, ignore_errors=True)
+                shutil.rmtree(folder.rename(doomed))
+
     def remembered(self, kind: str, key: str, compute: Callable[[], Any]) -> Any:
-        """A JSON result, computed once."""
-        return read_json(
-            self.entry(kind, key, lambda draft: write_json(draft / "result.json", compute())) / "result.json"
-        )
+        """A JSON result, computed once, and again only if its file is damaged."""
+
+        def stored() -> Any:
+            return read_json(self.entry(kind, key, lambda draft: write_json(draft / _RESULT, compute())) / _RESULT)
+
+        if (self.root / kind / key).is_dir():
+            try:
+                return stored()
+            except InputError:
+                self.discard(kind, key)
+        return stored()
 
     def entries(self, kind: str) -> list[Path]:
         """Finished entries, newest first. Touching an entry's folder makes it the newest."""

@@ -12,7 +12,7 @@ import typer
 
 
 def quantity(kind: str) -> Callable[[str], float]:
-    """An option's parser for a "duration", "rate", "size" or "power"."""
+    """An option's parser for a "duration", "rate", "size", "power" or "fraction"."""
 
     def parse(text: str) -> float:
         from stella_cli.config import quantities

@@ -17,6 +17,7 @@ Stride = Annotated[int, Field(ge=1, le=256)]
 class TowerSpec(Strict):
     widths: tuple[Width, Width, Width] = (64, 64, 128)
     depths: tuple[Depth, Depth, Depth] = (1, 1, 1)
+    kernel: Literal[3, 5, 7, 9] = 3  # oneDNN trains wider depthwise kernels several times more slowly
     attention_blocks: Depth = 0
     stem: Literal["dense", "separable"] = "dense"
     stem_stride: Stride | None = None  # when unset, whatever leaves about 50 steps

@@ -38,6 +38,19 @@ rate = Quantity("rate", "50Hz", {"Hz": 1, "kHz": 1e3})
 size = Quantity("size", "64MB", {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30})
 power = Quantity("power", "2.5W", {"mW": 1e-3, "W": 1})
 
+
+def fraction(value: object) -> float:
+    """A share of one, written `0.9` or `90%`. A bare 90 is refused rather than guessed at."""
+    text = str(value).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise ValueError(f"{text[:_LONGEST_TEXT]!r} is not a fraction from 0 to 1; write it like 0.9 or 90%")
+    return share
+
+
 Seconds = Annotated[float, BeforeValidator(duration)]
 Hertz = Annotated[float, BeforeValidator(rate)]
 Bytes = Annotated[float, BeforeValidator(size)]

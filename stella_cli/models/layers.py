@@ -10,19 +10,22 @@ from torch.nn import functional as F
 
 from stella_cli.config.model import HEADS
 
-KERNEL = 5  # inferred from the paper's parameter counts
-EXPANSION = 4  # likewise
+EXPANSION = 4  # inferred from the paper's parameter counts
 
 
 class TimeConv(nn.Conv2d):
     """A convolution over time that leaves ceil(T / stride) steps; depthwise unless `out_width` is given."""
 
-    def __init__(self, width: int, out_width: int | None = None, stride: int = 1, kernel: int = KERNEL) -> None:
+    def __init__(self, width: int, kernel: int, stride: int = 1, out_width: int | None = None) -> None:
         groups = width if out_width is None else 1
         super().__init__(width, out_width or width, (1, kernel), (1, stride), (0, kernel // 2), groups=groups)
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        x = x.permute(0, 3, 1, 2)
+        if self.groups > 1 and torch.is_autocast_enabled("cpu"):
+            with torch.autocast("cpu", enabled=False):  # oneDNN's strided depthwise kernels are slow in bfloat16
+                return super().forward(x.float()).permute(0, 2, 3, 1)
+        return super().forward(x).permute(0, 2, 3, 1)
 
 
 class GroupNorm(nn.Module):

@@ -45,7 +45,8 @@ def _attention(
     prefix_keys, prefix_values = attending.prefix[block]
     weights = torch.cat([query @ prefix_keys.transpose(-1, -2), logits], -1).softmax(-1)
     on_prefix, on_rows = weights.split([prefix_keys.shape[1], key.shape[2]], -1)
-    return (on_prefix @ prefix_values + on_rows @ value).transpose(1, 2), None
+    own = on_rows * value if key.shape[2] == 1 else on_rows @ value
+    return (on_prefix @ prefix_values + own).transpose(1, 2), None
 
 
 AttentionInterface.register(_ATTENTION, _attention)

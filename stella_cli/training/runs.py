@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from stella_cli.artifacts import RUNS, find_entry
+from stella_cli.artifacts import RECORD_FILE, RUNS, find_entry
 from stella_cli.config.profile import Profile
 from stella_cli.data.prepare import Prepared, Signature, prepare
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import FORMAT_VERSION, Workspace, read_json
 
-RECORD_FILE = "run.json"
 PROFILE_FILE = "profile.json"  # apart from the record, since the stride and the data's path can change later
 WEIGHTS_FILE = "weights.safetensors"
 VALIDATION_FILE = "validation-scores.npy"

@@ -9,7 +9,9 @@ from stella_cli.artifacts import RUNS
 from stella_cli.config.profile import Profile
 from stella_cli.data.prepare import Prepared, prepare
 from stella_cli.models.backbone_source import pinned
+from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
+from stella_cli.training.evaluation import evaluate_run
 from stella_cli.training.runs import PROFILE_FILE, Run, find_run
 from stella_cli.workspace import Workspace, key_of, read_json, write_json
 
@@ -97,3 +99,17 @@ def _teacher(workspace: Workspace, profile: Profile, data: Prepared) -> Run | No
             "Distil with the same data, window and split as the teacher.",
         )
     return teacher
+
+
+def student_of(workspace: Workspace, teacher: str) -> Profile:
+    """The teacher's own workload, with a linear head in place of its LLM."""
+    profile = find_run(workspace, teacher).profile
+    return profile.model_copy(update={"model": profile.model.sensor_side()})
+
+
+def train_and_score(workspace: Workspace, profile: Profile, device: str = "auto") -> dict[str, Any]:
+    """What `stella train` reports."""
+    log.info("Profile %s: %s, within %g s.", profile.name, profile.model.title, profile.recipe.budget)
+    run = train(workspace, profile, device)
+    facts = {"profile": profile.name, "folder": str(run.folder), "parameters": run.record["parameters"]}
+    return evaluate_run(workspace, run, device=device) | facts

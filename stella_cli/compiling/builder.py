@@ -1,0 +1,110 @@
+"""Graphs of one run at any mix of precisions. The costly steps are done once, and only when first needed."""
+
+from functools import cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+from torch import Tensor, nn
+
+from stella_cli import progress
+from stella_cli.compiling.block_weights import BlockWeights
+from stella_cli.compiling.calibration import Inputs, calibration_windows, observe
+from stella_cli.compiling.graph import make_lean, node_name
+from stella_cli.compiling.half_precision import to_half_precision
+from stella_cli.compiling.narrowed import Narrowed
+from stella_cli.compiling.realign import with_realigned_projector
+from stella_cli.compiling.schemes import FLOAT, WIDER, Plan, Request
+from stella_cli.compiling.sensitivity import sensitivities
+from stella_cli.compiling.trace import trace
+from stella_cli.config.recipe import Recipe
+from stella_cli.config.target import Target
+from stella_cli.data.prepare import Prepared
+from stella_cli.models.classifier import Classifier
+from stella_cli.runtime.errors import InputError
+
+_LARGEST_FILE = 2**31 - 2**20  # protobuf's limit, less room for the nodes
+_SENSITIVITY_WINDOWS = 32
+
+
+class GraphBuilder:
+    def __init__(self, model: Classifier, data: Prepared) -> None:
+        self.model, self.data = model, data
+        self._narrowed: dict[tuple[str, int], Narrowed] = {}
+
+    @cached_property
+    def float_graph(self) -> ir.Model:
+        with progress.task("Tracing the model"):
+            return trace(self.model, self.data.signature)
+
+    @cached_property
+    def layers(self) -> dict[str, nn.Linear]:
+        """The Linear layers that the graph runs, by path."""
+        names = {node.name for node in self.float_graph.graph}
+        modules = self.model.named_modules()
+        return {path: layer for path, layer in modules if isinstance(layer, nn.Linear) and node_name(path) in names}
+
+    @cached_property
+    def windows(self) -> Tensor:
+        return calibration_windows(self.data.train)
+
+    @cached_property
+    def inputs(self) -> dict[str, Inputs]:
+        with progress.task("Calibrating on training windows"):
+            return observe(self.model, self.layers, self.windows)
+
+    def plan(self, request: Request) -> Plan:
+        return {path: request.bits for path in self.layers if request.bits < FLOAT and request.covers(path)}
+
+    def narrowed(self, path: str, bits: int) -> Narrowed:
+        if (path, bits) not in self._narrowed:
+            self._narrowed[path, bits] = BlockWeights.quantize(path, self.layers[path], self.inputs[path], bits)
+        return self._narrowed[path, bits]
+
+    def narrowed_by(self, plan: Plan) -> dict[str, Narrowed]:
+        return {path: self.narrowed(path, bits) for path, bits in plan.items() if bits < FLOAT}
+
+    def widening_bytes(self, plan: Plan, path: str) -> int:
+        """At most this much is added by making one layer a step wider."""
+        return self.layers[path].weight.numel() * (WIDER[plan[path]] - plan[path]) // 8
+
+    def harm(self, plan: Plan) -> dict[str, float]:
+        with progress.task("Finding the sensitive layers"):
+            return sensitivities(self.model, self.layers, self.narrowed_by(plan), self.windows[:_SENSITIVITY_WINDOWS])
+
+    def realigned(self, plan: Plan, recipe: Recipe) -> "GraphBuilder":
+        """A builder whose projector has been tuned through the LLM as `plan` quantizes it."""
+        other = GraphBuilder(with_realigned_projector(self.model, self.narrowed_by(plan), self.data, recipe), self.data)
+        other.inputs = self.inputs
+        other._narrowed = {key: layer for key, layer in self._narrowed.items() if not key[0].startswith("projector")}
+        return other
+
+    def quantized_share(self, plan: Plan, half_precision: bool) -> float:
+        """Of the numbers that the float graph stores."""
+        total = sum(
+            value.const_value.size for value in self.float_graph.graph.initializers.values() if value.const_value
+        )
+        if half_precision:
+            plan = {path: 16 for path in self.layers if Request("fp16").covers(path)}
+        return sum(self.layers[path].weight.numel() for path, bits in plan.items() if bits < FLOAT) / total
+
+    def write(self, path: Path, plan: Plan, half_precision: bool, target: Target) -> ir.Model:
+        model = self.float_graph.clone()
+        nodes = {node.name: node for node in model.graph}
+        for layer, narrowed in self.narrowed_by(plan).items():
+            narrowed.replace(nodes[node_name(layer)])
+        make_lean(model)
+        if half_precision:
+            model = to_half_precision(model)
+            make_lean(model)
+        save(model, path)
+        return model
+
+
+def save(model: ir.Model, path: Path) -> None:
+    size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
+    if size > _LARGEST_FILE:
+        raise InputError(
+            f"This graph would be {size / 1e9:.1f} GB, and one ONNX file holds at most 2 GiB.",
+            "Use a narrower --scheme, a smaller backbone, or `stella export --front-end`.",
+        )
+    ir.save(model, path, format="protobuf")

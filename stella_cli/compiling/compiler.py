@@ -1,0 +1,173 @@
+"""From a run to a bundle. Loads torch only when something must be built.
+
+A *candidate* is a bundle in the workspace's cache that has met validation data alone, so searches can compare many.
+*Publishing* one scores it on the test split and gives it a stride.
+"""
+
+import dataclasses
+import shutil
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stella_cli.artifacts import BUNDLES
+from stella_cli.compiling.golden import golden_cases
+from stella_cli.compiling.schemes import Request
+from stella_cli.config.target import Target
+from stella_cli.progress import log
+from stella_cli.runtime.bundle import MODEL_FILE, Bundle, Manifest
+from stella_cli.runtime.errors import ConstraintError, InputError
+from stella_cli.training.evaluation import graph_outputs
+from stella_cli.training.metrics import summary
+from stella_cli.training.runs import Run
+from stella_cli.workspace import Workspace, file_sha256, key_of
+
+if TYPE_CHECKING:
+    from stella_cli.compiling.builder import GraphBuilder
+
+_CANDIDATES = "cache/candidates"
+_EXPORT_TOLERANCE = 2e-3  # on scores, which are log-probabilities
+
+
+class Compiler:
+    """Compiles one run; schemes compiled by the same object share its trace and calibration."""
+
+    def __init__(self, workspace: Workspace, run: Run) -> None:
+        self.workspace, self.run = workspace, run
+
+    @cached_property
+    def builder(self) -> "GraphBuilder":
+        from stella_cli.compiling.builder import GraphBuilder
+        from stella_cli.training.inference import load_model
+
+        data = self.run.data(self.workspace)
+        return GraphBuilder(load_model(self.run), data)
+
+    def bundle(self, request: Request, target: Target, stride_s: float | None = None) -> Bundle:
+        return publish(
+            self.workspace, self.candidate(request, target), stride_s or self.run.profile.window.stride, self.run
+        )
+
+    def candidate(self, request: Request, target: Target) -> Bundle:
+        if request.llm_only and not self.run.profile.model.uses_llm:
+            raise InputError(
+                f"Run {self.run.id} has no LLM for {request.scheme} to quantize.",
+                f"Use --scheme {request.scheme.removesuffix('-llm')}.",
+            )
+        key = key_of(self.run.id, self.run.record["weights_sha256"], dataclasses.asdict(request), target.model_dump())
+        return _whole_bundle(self.workspace, _CANDIDATES, key, lambda draft: self._build(draft, request, target))
+
+    def _build(self, folder: Path, request: Request, target: Target) -> None:
+        from stella_cli.compiling.gate import Gate
+
+        run, path = self.run, folder / MODEL_FILE
+        with self.workspace.machine():
+            verdict = Gate(run, self.builder, request, target, folder).verdict()
+            attempt = verdict.attempt
+            attempt.path.rename(path)
+            golden = golden_cases(path, run.signature)
+        difference = float(np.abs(attempt.scores - run.validation_scores()).max())
+        if request.scheme == "fp32" and not difference <= _EXPORT_TOLERANCE * max(1, np.abs(attempt.scores).max()):
+            raise ConstraintError(
+                f"The exported graph's scores differ from PyTorch's by up to {difference:.3g}.",
+                "Report this with the versions of torch, onnxscript and onnxruntime.",
+            )
+        Manifest(
+            **{name: value for name, value in run.signature.model_dump(mode="json").items() if name != "devices"},
+            stride_s=run.profile.window.stride,
+            scheme=request.scheme,
+            run=run.id,
+            model_bytes=path.stat().st_size,
+            model_sha256=file_sha256(path),
+            golden=golden,
+            target=target.name,
+            model=model_facts(run),
+            accuracy={"validation": summary(self.builder.data.validation, attempt.scores)},
+            quantization={
+                "quantized_share": attempt.quantized_share,
+                "agreement": attempt.agreement,
+                "max_score_difference": difference,
+                "validation_drop": attempt.drop,
+                "max_drop": request.max_drop,
+                "gate_passed": verdict.passed,
+                "realigned": attempt.realigned,
+                "kept_wider": verdict.kept_wider,
+                "sensitive_layers": verdict.sensitive_layers,
+            },
+        ).write(folder)
+
+
+def model_facts(run: Run) -> dict[str, Any]:
+    spec = run.profile.model
+    facts = {"family": spec.family, "title": spec.title, "parameters": run.record["parameters"]}
+    if spec.uses_llm:
+        facts |= spec.model_dump(include={"layout", "tokens", "label_text", "revision", "llm_depth"})
+        # A local folder's path is this machine's business, not the device's.
+        facts["backbone"] = Path(spec.backbone).name if Path(spec.backbone).is_absolute() else spec.backbone
+    return facts | {"weights_sha256": run.record["weights_sha256"]}
+
+
+def publish(workspace: Workspace, candidate: Bundle, stride_s: float, run: Run) -> Bundle:
+    """The candidate as a finished bundle, which becomes the newest. Its test windows are scored once, ever."""
+    manifest = candidate.manifest
+
+    def test_scores() -> dict[str, float]:
+        windows = run.data(workspace).test
+        with workspace.machine():
+            return summary(windows, graph_outputs(candidate.model_path, windows, "Scoring the file on test windows"))
+
+    def build(draft: Path) -> None:
+        test = workspace.remembered("cache/scores", key_of(manifest.model_sha256, manifest.run), test_scores)
+        try:
+            (draft / MODEL_FILE).hardlink_to(candidate.model_path)
+        except OSError:  # FAT and some network file systems have no links
+            shutil.copyfile(candidate.model_path, draft / MODEL_FILE)
+        dataclasses.replace(manifest, stride_s=stride_s, accuracy=manifest.accuracy | {"test": test}).write(draft)
+
+    bundle = _whole_bundle(workspace, BUNDLES, key_of(candidate.folder.name, manifest.model_sha256, stride_s), build)
+    bundle.folder.touch()
+    return bundle
+
+
+def describe(bundle: Bundle) -> dict[str, Any]:
+    """What `export` and `quantize` report."""
+    manifest = bundle.manifest
+    return {
+        "bundle": str(bundle.folder),
+        "run": manifest.run,
+        "model": manifest.model,
+        "scheme": manifest.scheme,
+        "target": manifest.target,
+        "size_bytes": bundle.size_bytes,
+        **manifest.quantization,
+        **manifest.accuracy,
+    }
+
+
+def require_gate(bundle: Bundle) -> None:
+    facts = bundle.manifest.quantization
+    if not facts["gate_passed"]:
+        layers = ", ".join(facts["sensitive_layers"])
+        raise ConstraintError(
+            f"The {bundle.manifest.scheme} bundle loses {100 * facts['validation_drop']:.1f} points of validation F1, "
+            f"and the gate allows {100 * facts['max_drop']:g}."
+            + (f" Most sensitive layers: {layers}." if layers else ""),
+            "Nothing picks this bundle by default. Use a wider --scheme or --scheme auto, or raise --max-drop.",
+        )
+
+
+def _whole_bundle(workspace: Workspace, kind: str, key: str, build: Callable[[Path], None]) -> Bundle:
+    """The entry, built again if it has been damaged since it was written."""
+    folder = workspace.entry(kind, key, build)
+    try:
+        bundle = Bundle.open(folder)
+        if file_sha256(bundle.model_path) == bundle.manifest.model_sha256:
+            return bundle
+    except InputError:
+        pass
+    log.warning("%s is damaged, so it is being built again.", folder)
+    workspace.discard(kind, key)
+    return Bundle.open(workspace.entry(kind, key, build))

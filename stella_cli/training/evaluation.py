@@ -1,0 +1,112 @@
+"""Scoring runs and bundles on labelled windows. Only a run needs torch."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stella_cli import progress
+from stella_cli.artifacts import BUNDLES, RUNS, find_bundle, find_entry
+from stella_cli.config.data import DataSpec
+from stella_cli.data.prepare import Signature, windows_for
+from stella_cli.data.windows import Windows
+from stella_cli.runtime.bundle import Bundle
+from stella_cli.runtime.engines import open_engine
+from stella_cli.runtime.errors import InputError
+from stella_cli.training.metrics import breakdown
+from stella_cli.training.runs import RECORD_FILE, Run, find_run
+from stella_cli.workspace import Workspace, key_of
+
+_BATCH = 32
+
+
+def graph_outputs(model_path: Path, windows: Windows, title: str, output: str = "scores") -> np.ndarray:
+    """One output of an exported file for each window, from the runtime that serves it."""
+    parts = []
+    with closing(open_engine(model_path)) as engine, progress.task(title, len(windows)) as update:
+        size = engine.fixed_batch or _BATCH
+        for start in range(0, len(windows), size):
+            parts.append(engine.run({"window": windows.take(slice(start, start + size))})[output])
+            update(start + len(parts[-1]))
+    return np.concatenate(parts)
+
+
+def evaluate(
+    workspace: Workspace, reference: str | None = None, data: Path | None = None, rate: float | None = None
+) -> dict[str, Any]:
+    """Score a run or a bundle (by default the newest run) on its own splits, or on all of `data`."""
+    if reference is None or _names_a_run(workspace, reference):
+        return evaluate_run(workspace, find_run(workspace, reference), data, rate)
+    return evaluate_bundle(workspace, find_bundle(workspace, reference), data, rate)
+
+
+def evaluate_run(
+    workspace: Workspace, run: Run, data: Path | None = None, rate: float | None = None, device: str = "auto"
+) -> dict[str, Any]:
+    labels = run.signature.labels
+
+    def scored(windows: Windows) -> dict[str, Any]:
+        from stella_cli.training.hardware import choose_device
+        from stella_cli.training.inference import load_model, predict
+
+        with workspace.machine():
+            scores = predict(load_model(run).to(choose_device(device)), windows, "Scoring test windows")
+        return breakdown(windows, scores, labels)
+
+    def own_splits() -> dict[str, Any]:
+        prepared = run.data(workspace)
+        return {
+            "validation": breakdown(prepared.validation, run.validation_scores(), labels),
+            "test": scored(prepared.test),
+        }
+
+    facts = {"run": run.id, "model": run.profile.model.title, "labels": labels, "held_out": run.record["held_out"]}
+    if data is None:
+        return facts | workspace.remembered("cache/scores", key_of(run.record["weights_sha256"], run.id), own_splits)
+    windows = _other_windows(workspace, run.signature, run.profile.data, data, rate)
+    return facts | {"validation": run.record["validation"], "test": scored(windows), "data": str(data)}
+
+
+def evaluate_bundle(
+    workspace: Workspace, bundle: Bundle, data: Path | None = None, rate: float | None = None
+) -> dict[str, Any]:
+    manifest = bundle.manifest
+
+    def scored(windows: Windows, name: str) -> dict[str, Any]:
+        return breakdown(windows, graph_outputs(bundle.model_path, windows, f"Scoring {name}"), manifest.labels)
+
+    facts = {"run": manifest.run, "bundle": str(bundle.folder), "model": manifest.scheme, "labels": manifest.labels}
+    run = next((Run.open(folder) for folder in workspace.entries(RUNS) if folder.name == manifest.run), None)
+    if data is not None:
+        own = {name: getattr(manifest, name) for name in Signature.model_fields if name != "devices"}
+        windows = _other_windows(
+            workspace, Signature(**own, devices=()), run.profile.data if run else DataSpec(), data, rate
+        )
+        return facts | {
+            "validation": manifest.accuracy.get("validation"),
+            "test": scored(windows, "windows"),
+            "data": str(data),
+        }
+    if run is None:
+        raise InputError(f"The bundle's run, {manifest.run}, is not in this workspace.", "Give recordings with --data.")
+    prepared = run.data(workspace)
+    return facts | {
+        "held_out": run.record["held_out"],
+        "validation": scored(prepared.validation, "validation windows"),
+        "test": scored(prepared.test, "test windows"),
+    }
+
+
+def _names_a_run(workspace: Workspace, reference: str) -> bool:
+    if Path(reference).exists():
+        return (Path(reference) / RECORD_FILE).is_file()
+    if any(folder.name.startswith(reference) for folder in workspace.entries(BUNDLES)):
+        return False
+    return bool(find_entry(workspace, RUNS, reference))
+
+
+def _other_windows(
+    workspace: Workspace, signature: Signature, like: DataSpec, data: Path, rate: float | None
+) -> Windows:
+    return windows_for(signature, like.changed({"path": data.resolve(), "rate": rate}), workspace)
