@@ -1,3 +1,4 @@
+import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,3 +51,44 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the real recordings in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def tiny_llm(tmp_path_factory):
+    from tests.tiny import write_llm
+
+    return write_llm(tmp_path_factory.mktemp("llm"))
+
+
+@pytest.fixture(scope="session")
+def tiny_profile(tmp_path_factory, tiny_llm):
+    """The path of a profile that trains a tiny STELLA on generated recordings."""
+    from tests.recordings import write_plain_csv
+    from tests.tiny import PROFILE
+
+    folder = tmp_path_factory.mktemp("profile")
+    write_plain_csv(folder / "recordings.csv", seconds=20)
+    (folder / "tiny.toml").write_text(
+        PROFILE.format(data="recordings.csv", backbone=tiny_llm, validation="4", test="5")
+    )
+    return folder / "tiny.toml"
+
+
+@pytest.fixture(scope="session")
+def compilers(tmp_path_factory, tiny_profile):
+    """`compilers("prefix" | "paper" | "linear")`: a trained tiny run, traced once, in a workspace that tests share.
+
+    Use `.run`, `.workspace`, `.candidate(...)` and `.bundle(...)`, and damage nothing there.
+    """
+    from stella_cli.compiling.compiler import Compiler
+    from stella_cli.config.profile import load_profile
+    from stella_cli.training.train import train
+
+    shared = Workspace.open(tmp_path_factory.mktemp("workspace"))
+    kinds = {"prefix": {}, "paper": {"layout": "paper", "tokens": 4}, "linear": {"family": "linear"}}
+
+    @functools.cache
+    def compiler(kind):
+        return Compiler(shared, train(shared, load_profile(str(tiny_profile)).changed({"model": kinds[kind]})))
+
+    return compiler
