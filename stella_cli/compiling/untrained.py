@@ -1,0 +1,119 @@
+"""Bundles with random weights, to time an operating point before paying to train it. Loads torch only to build.
+
+They lie in the workspace's cache, where no command looks for the newest bundle, and their manifests say what they are.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stella_cli.compiling.compiler import model_facts
+from stella_cli.compiling.golden import golden_cases
+from stella_cli.compiling.loadable import require_scheme
+from stella_cli.compiling.schemes import AUTO, Request, default_scheme
+from stella_cli.compiling.shapes import signature_of
+from stella_cli.config.model import ModelSpec
+from stella_cli.config.profile import Profile
+from stella_cli.config.target import Target
+from stella_cli.data.prepare import Prepared, Signature
+from stella_cli.data.windows import Windows
+from stella_cli.models.backbone_source import RANDOM_PREFIX, pinned
+from stella_cli.runtime.bundle import MODEL_FILE, Bundle, Manifest
+from stella_cli.runtime.errors import InputError
+from stella_cli.training.runs import Run
+from stella_cli.workspace import Workspace, file_sha256, key_of
+
+if TYPE_CHECKING:
+    from stella_cli.compiling.builder import GraphBuilder
+    from stella_cli.models.classifier import Classifier
+
+UNTRAINED = "cache/untrained"
+_GPT2 = ("gpt2", ModelSpec().backbone)
+_CALIBRATION_WINDOWS = 8
+
+
+class Untrained:
+    """One operating point; the schemes and targets that one object builds share its trace."""
+
+    def __init__(self, workspace: Workspace, profile: Profile, signature: Signature | None = None) -> None:
+        if profile.model.backbone in _GPT2:
+            profile = profile.changed({"model.backbone": f"{RANDOM_PREFIX}gpt2"})
+        self.workspace = workspace
+        self.profile = profile.model_copy(update={"model": pinned(profile.model)})
+        self.signature = signature or signature_of(profile, workspace)
+
+    @classmethod
+    def of(
+        cls, workspace: Workspace, profile: Profile, channels: Sequence[str] = (), labels: Sequence[str] = ()
+    ) -> "Untrained":
+        """`channels` and `labels` are names, or one count; they take the place of the profile's."""
+        return cls(workspace, profile, signature_of(profile, workspace, channels, labels))
+
+    @cached_property
+    def builder(self) -> "GraphBuilder":
+        from stella_cli.compiling.builder import GraphBuilder
+
+        noise = _noise(self.signature)
+        return GraphBuilder(
+            random_model(self.profile.model, self.signature), Prepared(self.signature, *[noise] * 3, "", "")
+        )
+
+    def bundle(self, scheme: str | None, target: Target) -> Bundle:
+        """By default in the target's first choice of scheme."""
+        spec = self.profile.model
+        request = Request((scheme or default_scheme(target, spec.uses_llm)).lower())
+        if request.scheme == AUTO:
+            raise InputError("Random weights have no accuracy for auto to go by.", "Name a scheme, such as int8.")
+        if request.llm_only and not spec.uses_llm:
+            plain = request.scheme.removesuffix("-llm")
+            raise InputError(f"This model has no LLM for {request.scheme} to quantize.", f"Use --scheme {plain}.")
+        require_scheme(request.scheme, target)
+        stride_s = self.profile.window.stride
+        key = key_of(spec.model_dump(), self.signature.model_dump(), stride_s, request.scheme, target.model_dump())
+        return Bundle.open(self.workspace.entry(UNTRAINED, key, lambda draft: self._build(draft, request, target)))
+
+    def _build(self, folder: Path, request: Request, target: Target) -> None:
+        path, half_precision = folder / MODEL_FILE, request.scheme == "fp16"
+        with self.workspace.machine():
+            plan = self.builder.plan(request)
+            self.builder.write(path, plan, half_precision, target)
+            golden = golden_cases(path, self.signature)
+        record = {"parameters": self.builder.model.parameter_counts(), "weights_sha256": ""}
+        Manifest(
+            **self.signature.model_dump(mode="json", exclude={"devices"}),
+            stride_s=self.profile.window.stride,
+            scheme=request.scheme,
+            run="",
+            model_bytes=path.stat().st_size,
+            model_sha256=file_sha256(path),
+            golden=golden,
+            target=target.name,
+            model=model_facts(Run(folder, self.profile, self.signature, record))
+            | {
+                "random_weights": True,
+                "spec": self.profile.model.model_dump(mode="json"),
+                "devices": self.signature.devices,
+            },
+            quantization={"quantized_share": self.builder.quantized_share(plan, half_precision)},
+        ).write(folder)
+
+
+def random_model(spec: ModelSpec, signature: Signature) -> "Classifier":
+    """The same weights at every call."""
+    import torch
+
+    from stella_cli.models.build import build_model
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return build_model(spec, signature).eval()
+
+
+def _noise(signature: Signature) -> Windows:
+    length, each = signature.window_samples, np.arange(_CALIBRATION_WINDOWS)
+    shape = (len(each) * length, len(signature.channels))
+    samples = np.random.default_rng(0).normal(signature.channel_mean, signature.channel_std, shape)
+    return Windows(samples.astype(np.float32), length, each * length, each * 0, each.astype(str), each)
