@@ -27,3 +27,11 @@ def write_plain_csv(path, subjects=5, labels=LABELS, seconds=10.0, rate=50.0, se
                 lines.append(f"{subject},{label},r{subject}-{number},{row / rate:.4f},{cells}")
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return path
+
+
+def as_csv(header, *columns, separator=","):
+    """Columns may be [rows] or [rows, several]; a single text is repeated on every row."""
+    rows = max(len(column) for column in columns if not isinstance(column, str))
+    blocks = [np.full(rows, column) if isinstance(column, str) else np.asarray(column) for column in columns]
+    cells = np.column_stack([block.astype(str) for block in blocks])
+    return "".join(separator.join(row) + "\n" for row in ([header.split(",")] if header else []) + cells.tolist())

@@ -1,19 +1,25 @@
 """Recordings as read, brought to one set of channels, units, subjects and labels."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from stella_cli.config.data import DataSpec
-from stella_cli.data.read import read_recordings
-from stella_cli.data.recording import UNLABELLED, Recording, natural, same_text
+from stella_cli.data.read import OWN_FILES, read_recordings
+from stella_cli.data.recording import MOST_LABELS, UNLABELLED, Recording, natural, same_text
+from stella_cli.data.sidecars import required_rate
+from stella_cli.progress import log
 from stella_cli.runtime import channels as names
+from stella_cli.runtime.channels import STANDARD_GRAVITY, listed, meaning
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.resample import measure_rate
+from stella_cli.runtime.scale import GRAVITY_TOLERANCE
 
-_NO_LABEL = {"", "null", "nan", "na", "n/a", "#n/a", "unlabelled", "unlabeled", "-", "?"}
+_NO_LABEL = ("", "null", "nan", "na", "n/a", "#n/a", "unlabelled", "unlabeled", "-", "?")
+_SENSOR_ORDER = ("acc", "linear_acc", "gravity", "gyro", "mag", "")
+_SAMPLE_ROWS = 200_000
 
 
 @dataclass
@@ -21,61 +27,198 @@ class Collection:
     reader: str
     recordings: list[Recording]  # each with a rate, these channels, and indices into these labels
     channels: list[str]
-    units: list[str]
+    units: list[str]  # as the files or the user state them
+    likely_units: list[str]  # also those of accelerometers, which gravity gives away
     labels: list[str]
     rate_hz: float
-    warnings: list[str] = field(default_factory=list)
+    ignored: list[str]  # columns that are not channels
 
 
 def collect(spec: DataSpec) -> Collection:
     reader, recordings = read_recordings(spec)
     if not recordings:
         raise InputError(f"{spec.path} holds no recordings.", "docs/data.md lists the formats that stella reads.")
-    rate_hz = _settle_rates(recordings, spec)
-    channels, units = _settle_channels(recordings, spec)
-    spelling = _spellings(recording.subject for recording in recordings)
+    rate_hz = _settle_rates(recordings)
+    labels = _settle_labels(recordings, spec)
+    spelling = _spellings(Counter(recording.subject for recording in recordings))
     for recording in recordings:
         recording.subject = spelling[same_text(recording.subject)]
-    return Collection(reader, recordings, channels, units, _settle_labels(recordings, spec), rate_hz)
+    ignored = list(dict.fromkeys(name for recording in recordings for name in recording.ignored))
+    wanted = _chosen(recordings, spec.channels) if spec.channels else _usual(recordings, reader == OWN_FILES, ignored)
+    channels, units = _settle_channels(recordings, wanted)
+    likely_units = _check_gravity(recordings, channels, units)
+    return Collection(reader, recordings, channels, units, likely_units, labels, rate_hz, ignored)
 
 
-def _settle_rates(recordings: list[Recording], spec: DataSpec) -> float:
+def _settle_rates(recordings: list[Recording]) -> float:
     """Give each recording its rate, and return the one that the middle row has."""
     for recording in recordings:
-        if recording.rate_hz is None:
-            recording.rate_hz = spec.rate if recording.times is None else measure_rate(recording.times[:1_000_000])
-        if recording.rate_hz is None:
-            raise InputError(f"{recording.name} has no time column.", "Give its sampling rate, as in --rate 50Hz.")
-    rates, rows = np.array(sorted((recording.rate_hz, len(recording.values)) for recording in recordings)).T
-    return float(f"{rates[np.searchsorted(rows.cumsum(), rows.sum() / 2)]:.3g}")
-
-
-def _settle_channels(recordings: list[Recording], spec: DataSpec) -> tuple[list[str], list[str]]:
-    first = recordings[0]
-    wanted = list(spec.channels or first.channels)
-    columns, _ = names.match(wanted, [""] * len(wanted), first.channels, first.units, first.name)
-    channels, units = [first.channels[column] for column in columns], [first.units[column] for column in columns]
+        if recording.times is None:
+            required_rate(recording)
+        elif recording.rate_hz is None:
+            recording.rate_hz = measure_rate(recording.times[:_SAMPLE_ROWS])
+    timed = sorted((recording.rate_hz, len(recording.values)) for recording in recordings if recording.rate_hz)
+    if not timed:
+        raise InputError(f"{recordings[0].name} has samples from one moment only.", "Give a longer recording.")
+    rates, rows = np.array(timed).T
+    usual = float(f"{rates[np.searchsorted(rows.cumsum(), rows.sum() / 2)]:.3g}")
     for recording in recordings:
-        if (list(recording.channels), list(recording.units)) != (channels, units):
-            columns, factors = names.match(channels, units, recording.channels, recording.units, recording.name)
-            recording.values = recording.values[:, columns] * factors
-    return channels, units
+        recording.rate_hz = recording.rate_hz or usual
+    return usual
 
 
-def _spellings(texts: Iterable[str]) -> dict[str, str]:
+def _chosen(recordings: list[Recording], wanted: tuple[str, ...]) -> list[str]:
+    """A sensor's name, such as "gyro" or "wrist_acc", stands for its axes."""
+    found = recordings[0].channels
+    chosen: list[str] = []
+    for name in wanted:
+        place, sensor, axis = meaning(name)
+        axes = [other for other in found if meaning(other).sensor == sensor and place in ("", meaning(other).place)]
+        column = names.find(name, found)
+        chosen += [found[column]] if column is not None else _in_order(axes) if sensor and axes and not axis else [name]
+    return list(dict.fromkeys(chosen))
+
+
+def _in_order(channels: list[str]) -> list[str]:
+    """One order, whatever the file's: x, y, z of each sensor, accelerometers first."""
+
+    def position(name: str) -> tuple:
+        place, sensor, axis = meaning(name)
+        return not axis, _SENSOR_ORDER.index(sensor), natural(place), axis
+
+    return sorted(channels, key=position)
+
+
+def _usual(recordings: list[Recording], sift: bool, ignored: list[str]) -> list[str]:
+    """The channels that most recordings have, less empty columns and those that only count or identify."""
+    common = Counter(frozenset(map(meaning, recording.channels)) for recording in recordings).most_common(1)[0][0]
+    alike = [recording for recording in recordings if frozenset(map(meaning, recording.channels)) == common]
+    channels = list(alike[0].channels)
+    if not sift:
+        return channels
+    if rare := {name for recording in recordings for name in recording.channels if meaning(name) not in common}:
+        log.warning("Only some recordings have %s, so they are not used.", listed(sorted(rare)))
+    some = alike[:: max(1, len(alike) // 200)]
+    rows = max(2000, _SAMPLE_ROWS // len(some))
+    kept = []
+    for name in channels:
+        columns = [r.values[:, list(map(meaning, r.channels)).index(meaning(name))] for r in some]
+        if not any(np.isfinite(column).any() for column in columns):
+            log.warning("The column %r is empty, so it is not a channel.", name)
+        elif not meaning(name).axis and _is_bookkeeping([column[:rows] for column in columns], some):
+            log.warning(
+                "The column %r looks like a counter or an id, so it is not a channel (see data.channels).", name
+            )
+        else:
+            kept.append(name)
+    ignored += [name for name in channels if name not in kept]
+    if not kept:
+        raise InputError(f"No column holds sensor readings: {listed(channels)}.", "Name them in data.channels.")
+    return _in_order(kept)
+
+
+def _is_bookkeeping(columns: list[np.ndarray], recordings: list[Recording]) -> bool:
+    """A reading goes up and down. A clock or counter goes one way, and an id changes with the label at most."""
+    steps = np.concatenate([np.diff(column[np.isfinite(column)]) for column in columns])
+    ups, downs = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    labels = (r.labels[: len(column)] for r, column in zip(recordings, columns, strict=True) if r.labels is not None)
+    label_changes = sum(np.count_nonzero(np.diff(codes)) for codes in labels)
+    return bool(
+        ups + downs <= label_changes + len(steps) / 1000
+        or min(ups, downs) < 0.02 * max(ups, downs)
+        or np.count_nonzero(steps == 1) > 0.7 * (ups + downs)
+    )
+
+
+def _settle_channels(recordings: list[Recording], wanted: list[str]) -> tuple[list[str], list[str]]:
+    units = [""] * len(wanted)
+    kinds = {(recording.channels, recording.units): recording.name for recording in reversed(recordings)}
+    for (channels, own_units), origin in kinds.items():  # the first recording that states a unit sets it
+        columns = names.match(wanted, [""] * len(wanted), channels, own_units, origin).columns
+        units = [own_units[column] or unit for column, unit in zip(columns, units, strict=True)]
+    mappings = {kind: names.match(wanted, units, *kind, origin) for kind, origin in kinds.items()}
+    for recording in recordings:
+        mapping = mappings[recording.channels, recording.units]
+        if len(recording.channels) == len(wanted) and not mapping.gravity and recording.values.flags.writeable:
+            if mapping.columns != list(range(len(wanted))) or (mapping.factors != 1).any():
+                for first in range(0, len(recording.values), _SAMPLE_ROWS):  # in place: a file may be gigabytes
+                    block = recording.values[first : first + _SAMPLE_ROWS]
+                    block[:] = mapping.apply(block)
+        else:
+            recording.values = mapping.apply(recording.values)
+        recording.channels, recording.units = tuple(wanted), tuple(units)
+    return wanted, units
+
+
+def _check_gravity(recordings: list[Recording], channels: list[str], units: list[str]) -> list[str]:
+    """Gravity is a ruler: it shows recordings on different scales, and the unit where none is stated."""
+    likely = list(units)
+    some = recordings[:: max(1, len(recordings) // 2000)]
+    for (_, sensor), columns in names.triples(channels).items():
+        if sensor not in ("acc", ""):
+            continue
+        levels = {recording.name: level for recording in some if (level := _gravity(recording, list(columns)))}
+        if len(levels) < len(some) / 2:
+            continue
+        low, high = min(levels, key=levels.__getitem__), max(levels, key=levels.__getitem__)
+        known = [level for level in levels.values() if 0.8 < level < 1.25 or 0.8 < level / STANDARD_GRAVITY < 1.25]
+        if known and levels[high] > 1.5 * GRAVITY_TOLERANCE * levels[low] and levels[low] > 0.8:
+            raise InputError(
+                f"Gravity measures {levels[low]:.3g} in {low} and {levels[high]:.3g} in {high}, "
+                "so their units differ (g is 1, m/s^2 is 9.8).",
+                "Convert one of them, or write each file's unit in its header, as in `acc_x (g)`.",
+            )
+        level = float(np.median(list(levels.values())))
+        for unit, size in (("g", 1.0), ("m/s^2", STANDARD_GRAVITY)):
+            if 0.85 < level / size < 1.15 and sensor == "acc":
+                stated = units[columns[0]]
+                if stated not in ("", unit):
+                    log.warning(
+                        "%s is said to be in %s, but gravity measures %.3g.", channels[columns[0]], stated, level
+                    )
+                for column in columns:
+                    likely[column] = units[column] or unit
+    return likely
+
+
+def _gravity(recording: Recording, columns: list[int]) -> float | None:
+    """The size of the steady part of the signal, if there is one."""
+    rows = recording.values[:: max(1, len(recording.values) // 200), columns].astype(np.float64)
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    if not len(rows):
+        return None
+    level = float(np.median(np.linalg.norm(rows, axis=1)))
+    return level if np.linalg.norm(rows.mean(axis=0)) > 0.3 * level else None
+
+
+def _spellings(counts: Counter[str]) -> dict[str, str]:
     """The commonest way that each name is written."""
-    return {same_text(text): text for text, _ in reversed(Counter(text.strip() for text in texts).most_common())}
+    return {same_text(text): text.strip() for text, _ in reversed(counts.most_common())}
 
 
 def _settle_labels(recordings: list[Recording], spec: DataSpec) -> list[str]:
     renamed = dict.fromkeys(_NO_LABEL, "") | {same_text(old): new for old, new in spec.labels.items()}
+    counts: Counter[str] = Counter()
+    runs = []
     for recording in recordings:
-        recording.label_names = [renamed.get(same_text(name), name) for name in recording.label_names]
-    spelling = _spellings(name for recording in recordings for name in recording.label_names if name)
-    labels = sorted(spelling.values(), key=natural)
+        codes = (
+            np.broadcast_to(np.int16(UNLABELLED), len(recording.values))
+            if recording.labels is None
+            else recording.labels
+        )
+        starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
+        sizes = np.diff(starts, append=len(codes))
+        given = [recording.label_names[code] if code != UNLABELLED else "" for code in codes[starts].tolist()]
+        texts = [renamed.get(same_text(text), re.sub(r"^(-?\d+)\.0+$", r"\1", text)) for text in given]
+        for text, size in zip(texts, sizes.tolist(), strict=True):
+            counts[text] += size
+        runs.append((texts, sizes))
+    del counts[""]
+    labels = sorted(_spellings(counts).values(), key=natural)
+    if len(labels) > MOST_LABELS:
+        raise InputError(f"The data has more than {MOST_LABELS} labels.", "Check them with `stella data inspect`.")
     index = {same_text(label): number for number, label in enumerate(labels)}
-    for recording in recordings:
-        table = np.array([*(index.get(same_text(name), UNLABELLED) for name in recording.label_names), UNLABELLED])
-        codes = np.full(len(recording.values), UNLABELLED) if recording.labels is None else recording.labels
-        recording.labels = table.astype(np.int16)[codes]
+    for recording, (texts, sizes) in zip(recordings, runs, strict=True):
+        numbers = np.array([index.get(same_text(text), UNLABELLED) for text in texts], dtype=np.int16)
+        recording.label_names, recording.labels = labels, np.repeat(numbers, sizes)
     return labels

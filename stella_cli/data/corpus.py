@@ -9,6 +9,8 @@ from typing import IO, Any
 import numpy as np
 
 from stella_cli.config.data import DataSpec
+from stella_cli.data.copies import find_copies
+from stella_cli.data.datasets.catalog import downloaded
 from stella_cli.data.recording import UNLABELLED, Recording
 from stella_cli.data.source import stamp
 from stella_cli.progress import log
@@ -61,6 +63,8 @@ class Corpus:
     reader: str
     channels: list[str]
     units: list[str]
+    likely_units: list[str]
+    copies: list[list[int]]  # pairs of recordings: the longer, and its copy
     labels: list[str]
     rate_hz: float
 
@@ -69,6 +73,7 @@ class Corpus:
 
 
 def load_corpus(spec: DataSpec, rate_hz: float | None, workspace: Workspace) -> Corpus:
+    spec = spec.model_copy(update={"path": spec.path or downloaded(spec.reader, workspace)})
     key = key_of(_reading_code(), spec.model_dump(), spec.path and stamp(spec.path), rate_hz)
     folder = workspace.entry("data", key, lambda draft: _build(spec, rate_hz, draft))
     facts = read_json(folder / "corpus.json")
@@ -78,15 +83,14 @@ def load_corpus(spec: DataSpec, rate_hz: float | None, workspace: Workspace) -> 
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"{folder} is damaged ({error}).", "Delete that folder and run again.") from error
     recordings = [Origin(**origin) for origin in facts.pop("recordings")]
-    for warning in facts.pop("warnings"):
-        log.warning("%s", warning)
     return Corpus(np.asarray(samples), bouts, recordings, **facts)
 
 
 def _reading_code() -> str:
     """A cache made by other reading code is not reused."""
     here = Path(__file__).parent
-    files = [*here.rglob("*.py"), *here.rglob("*.toml"), *(here.parent / "runtime").glob("[cr][he][as]*.py")]
+    runtime = ("channels", "clock", "columns", "dialects", "layout", "resample", "roles")
+    files = [*here.rglob("*.py"), *(here.parent / "runtime" / f"{name}.py" for name in runtime)]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
 
 
@@ -95,18 +99,27 @@ def _build(spec: DataSpec, rate_hz: float | None, folder: Path) -> None:
 
     collection = collect(spec)
     rate_hz = rate_hz or collection.rate_hz
-    origins: list[Origin] = []
+    slowest = min(
+        collection.recordings, key=lambda recording: (recording.rate_hz or 0) + 1e9 * (len(recording.values) < 9)
+    )
+    if not (slowest.rate_hz or 0) / 1000 < rate_hz < (slowest.rate_hz or 0) * 50:
+        raise InputError(
+            f"{slowest.name} runs at {slowest.rate_hz:.3g} Hz, too far from {rate_hz:g} Hz to resample.",
+            "Check --rate, and the unit of the time column with `stella data inspect`.",
+        )
+    shared = ("reader", "channels", "units", "likely_units", "labels")
+    facts: dict[str, Any] = {name: getattr(collection, name) for name in shared}
+    facts |= {"rate_hz": rate_hz, "copies": find_copies(collection.recordings), "recordings": []}
     with (folder / "samples.f32").open("wb") as file:
         writer = _Writer(file, rate_hz)
-        while collection.recordings:  # each is freed once it is written
-            recording = collection.recordings.pop(0)
-            digest = writer.add(recording, len(origins))
-            origins.append(Origin(recording.name, recording.subject, recording.part, digest))
+        for number, recording in enumerate(collection.recordings):
+            rows_before, digest = writer.rows, writer.add(recording, number)
+            facts["recordings"].append(asdict(Origin(recording.name, recording.subject, recording.part, digest)))
+            if writer.rows == rows_before:
+                log.warning("No row of %s has a value in every channel.", recording.name)
     if not writer.rows:
         raise InputError(f"No row of {spec.path} has a value in every channel.", "Choose fewer, with data.channels.")
     np.save(folder / "bouts.npy", writer.bouts())
-    facts: dict[str, Any] = {name: getattr(collection, name) for name in ("reader", "channels", "units", "labels")}
-    facts |= {"rate_hz": rate_hz, "recordings": list(map(asdict, origins)), "warnings": collection.warnings}
     write_json(folder / "corpus.json", facts)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stella_cli.config.data import DataSpec, SplitSpec
+from stella_cli.config.data import DataSpec, SplitSpec, WindowSpec
 from stella_cli.config.profile import Profile, load_profile
 from stella_cli.config.strict import Strict, shipped
 from stella_cli.data.corpus import Bouts, Corpus, load_corpus
@@ -17,6 +17,7 @@ from stella_cli.data.windows import Windows
 from stella_cli.progress import log
 from stella_cli.runtime import channels as names
 from stella_cli.runtime.errors import InputError
+from stella_cli.runtime.scale import ScaleCheck
 from stella_cli.workspace import Workspace, key_of
 
 _FEWEST_WINDOW_SAMPLES = 4
@@ -69,6 +70,7 @@ def with_data_options(
             "data.rate": data_rate or profile.data.rate or (rate if own_files else None),
             "window.rate": rate,
             "window.length": window,
+            "window.shrink": False if window else None,
             "window.stride": stride,
             "split.test_subjects": test_subjects or None,
         }
@@ -77,7 +79,7 @@ def with_data_options(
 
 def prepare(profile: Profile, workspace: Workspace) -> Prepared:
     corpus = load_corpus(profile.data, profile.window.rate, workspace)
-    length, share = round(profile.window.length * corpus.rate_hz), profile.window.labelled_share
+    length, share = _window_rows(profile.window, corpus), profile.window.labelled_share
     parts = split(corpus, _usable(corpus, length, share), _split_spec(profile, corpus), length)
     train = cut(corpus, parts.train, length, max(1, length // _CROPS_PER_WINDOW), share)
     validation, test = (cut(corpus, bouts, length, length // 2, share) for bouts in (parts.validation, parts.test))
@@ -88,7 +90,7 @@ def prepare(profile: Profile, workspace: Workspace) -> Prepared:
     for name, windows in (("training", train), ("validation", validation), ("test", test)):
         if not len(windows):
             raise InputError(
-                f"There is too little data for one {name} window of {profile.window.length:g} s ({parts.held_out}).",
+                f"There is too little data for one {name} window of {length / corpus.rate_hz:g} s ({parts.held_out}).",
                 "Record more, or shorten --window.",
             )
     if len(labels) < 2:
@@ -98,7 +100,7 @@ def prepare(profile: Profile, workspace: Workspace) -> Prepared:
     signature = Signature(
         labels=tuple(labels),
         channels=tuple(corpus.channels),
-        units=tuple(corpus.units),
+        units=tuple(corpus.likely_units),
         channel_mean=tuple(mean),
         channel_std=tuple(std),
         rate_hz=corpus.rate_hz,
@@ -121,7 +123,7 @@ def folds(profile: Profile, workspace: Workspace, count: int | str | None = None
     if count is None:
         return [profile]
     corpus = load_corpus(profile.data, profile.window.rate, workspace)
-    bouts = _usable(corpus, round(profile.window.length * corpus.rate_hz), profile.window.labelled_share)
+    bouts = _usable(corpus, _window_rows(profile.window, corpus), profile.window.labelled_share)
     numbers = range(1, fold_count(subjects_in(corpus, bouts), count) + 1)
     return [profile.changed({"split.folds": count, "split.fold": number}) for number in numbers]
 
@@ -132,9 +134,9 @@ def windows_for(
     """Windows of other recordings as a model takes them, every `step` samples (by default half-overlapping)."""
     spec = data if isinstance(data, DataSpec) else DataSpec(path=data.resolve())
     corpus = load_corpus(spec.changed({"channels": signature.channels}), signature.rate_hz, workspace)
-    _, factors = names.match(signature.channels, signature.units, corpus.channels, corpus.units, str(spec.path))
-    if (factors != 1).any():
-        corpus = replace(corpus, samples=corpus.samples * factors)
+    mapping = names.match(signature.channels, signature.units, corpus.channels, corpus.units, str(spec.path))
+    if (mapping.factors != 1).any():
+        corpus = replace(corpus, samples=corpus.samples * mapping.factors)
     known = {same_text(label) for label in signature.labels}
     if unknown := [label for label in corpus.labels if same_text(label) not in known]:
         raise InputError(
@@ -143,7 +145,22 @@ def windows_for(
         )
     length = signature.window_samples
     windows = cut(corpus, _usable(corpus, length, 1.0), length, step or length // 2)
+    scale = ScaleCheck(
+        signature.channels, signature.units, signature.channel_mean, signature.channel_std, mapping.stated
+    )
+    scale.add(windows.take(slice(None, None, len(windows) // 512 + 1)), str(spec.path))
     return _relabelled(windows, corpus.labels, list(signature.labels))
+
+
+def _window_rows(window: WindowSpec, corpus: Corpus) -> int:
+    rows = round(min(window.length * corpus.rate_hz, 1e15))
+    if window.shrink and window.length == WindowSpec().length:
+        bouts, first, last = spans(corpus.bouts, window.labelled_share)
+        longest = int((bouts.ends[last] - bouts.starts[first]).max(initial=0))
+        if rows / 4 <= longest < rows:
+            log.info("The recordings last %g s at most, so that is the window.", longest / corpus.rate_hz)
+            return longest
+    return rows
 
 
 def _usable(corpus: Corpus, length: int, labelled_share: float) -> Bouts:
@@ -157,7 +174,8 @@ def _usable(corpus: Corpus, length: int, labelled_share: float) -> Bouts:
     if (corpus.bouts.labels == UNLABELLED).all():
         raise InputError(
             "The data has no labels.",
-            "Add a `label` column, put each activity in a folder of its name, or add an index file (docs/data.md).",
+            "Add a `label` column, put each activity in a folder of its name, or add an index file. If another column "
+            "holds them: stella data inspect PATH --rename NAME=label --write-profile my.toml",
         )
     bouts, first, last = spans(corpus.bouts, labelled_share)
     sizes = bouts.ends[last] - bouts.starts[first]
@@ -173,10 +191,10 @@ def _usable(corpus: Corpus, length: int, labelled_share: float) -> Bouts:
 
 def _split_spec(profile: Profile, corpus: Corpus) -> SplitSpec:
     """A built-in profile's subjects mean nothing in other people's data; those that the user named still do."""
-    if profile.data.reader in ("auto", corpus.reader) or profile.name not in shipped("profiles"):
+    if profile.data.reader in ("auto", "files", corpus.reader) or profile.name not in shipped("profiles"):
         return profile.split
     built_in = load_profile(profile.name).split
-    log.info("These are not the %s recordings, so that profile's split does not apply.", profile.data.reader)
+    log.warning("These are not the %s recordings, so that profile's split does not apply.", profile.data.reader)
     return SplitSpec(**{key: value for key, value in profile.split if value != getattr(built_in, key)})
 
 

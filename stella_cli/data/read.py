@@ -1,83 +1,38 @@
-"""Choosing the reader for some files."""
+"""Choosing the reader for some files: a public data set's own, or the general one."""
 
-import io
-import re
-
-import numpy as np
+from pathlib import Path
 
 from stella_cli.config.data import DataSpec
-from stella_cli.data.datasets import watch
+from stella_cli.data.datasets import native, watch
+from stella_cli.data.datasets.catalog import catalog
+from stella_cli.data.own_files import read_own_files
 from stella_cli.data.recording import Recording
 from stella_cli.data.source import open_source
+from stella_cli.runtime.channels import listed
 from stella_cli.runtime.errors import InputError
 
-USC = (
-    "walking forward",
-    "walking left",
-    "walking right",
-    "walking upstairs",
-    "walking downstairs",
-    "running forward",
-    "jumping",
-    "sitting",
-    "standing",
-    "sleeping",
-    "elevator up",
-    "elevator down",
-)
+OWN_FILES = "files"
 
 
-def read_recordings(spec: DataSpec) -> tuple[str, list[Recording]]:
+def read_recordings(spec: DataSpec, labelled: bool = True) -> tuple[str, list[Recording]]:
     """The name of the reader that fitted, and what it read."""
+    if spec.reader not in (known := ["auto", OWN_FILES, "watch", *native.READERS]):
+        raise InputError(f"There is no reader {spec.reader!r}.", f"Set data.reader to one of: {listed(known, 20)}.")
+    if spec.path is None and spec.reader == "watch":
+        return "watch", list(watch.read())
     if spec.path is None:
-        if spec.reader == "watch":
-            return "watch", list(watch.read())
-        raise InputError("This profile needs recordings.", "Give them with --data.")
-    import duckdb
-    from scipy.io import loadmat
-
-    recordings, reader = [], "table"
-    with open_source(spec.path) as members:
-        for member in members:
-            if found := re.search(r"Subject(\d+)/a(\d+)t\d+\.mat$", str(member)):
-                reader = "usc-had"
-                values = loadmat(io.BytesIO(member.read()), variable_names=["sensor_readings"])["sensor_readings"]
-                names = tuple(f"{sensor}_{axis}" for sensor in ("acc", "gyro") for axis in "xyz")
-                recording = Recording(
-                    str(member),
-                    np.ascontiguousarray(values, np.float32),
-                    names,
-                    ("g",) * 3 + ("deg/s",) * 3,
-                    None,
-                    100.0,
-                    found[1],
-                )
-                recordings.append(recording.label_all(USC[int(found[2]) - 1]))
-            elif member.suffix == ".csv":
-                with member.on_disk() as file:
-                    table = duckdb.read_csv(str(file)).fetchnumpy()
-                labels = table.pop("label").astype(str)
-                subjects = table.pop("subject", np.full(len(labels), member.path.stem.removeprefix("subject"))).astype(
-                    str
-                )
-                takes = table.pop("recording", np.full(len(labels), "")).astype(str)
-                rate = 50.0 if "row" in table else None
-                times = table.pop("row") / 50 if "row" in table else table.pop("time", None)
-                values = np.stack(list(table.values()), axis=1).astype(np.float32)
-                for subject, take in dict.fromkeys(zip(subjects.tolist(), takes.tolist(), strict=True)):
-                    rows = (subjects == subject) & (takes == take)
-                    legend, codes = np.unique(labels[rows], return_inverse=True)
-                    recordings.append(
-                        Recording(
-                            f"{member}/{subject}/{take}",
-                            values[rows],
-                            tuple(table),
-                            ("",) * len(table),
-                            None if times is None else times[rows].astype(float),
-                            rate,
-                            subject,
-                            legend.tolist(),
-                            codes,
-                        )
-                    )
-    return reader, recordings
+        dataset = native.READERS[spec.reader].dataset if spec.reader in native.READERS else ""
+        fetchable = dataset and catalog()[dataset].url
+        raise InputError(
+            "This profile needs recordings, and none were given.",
+            "Give them with --data" + (f", or download them with `stella data fetch {dataset}`." if fetchable else "."),
+        )
+    with open_source(Path(spec.path)) as members:
+        for name in sorted(native.READERS, key=lambda name: name != spec.reader) if spec.reader != OWN_FILES else ():
+            reader = native.READERS[name]
+            if own := [member for member in members if reader.recognises(member)]:
+                recordings = list(reader.read(own, members, spec))
+                for recording in recordings:
+                    recording.format = catalog()[reader.dataset].title
+                return name, recordings
+        return OWN_FILES, read_own_files(members, spec, labelled)

@@ -30,7 +30,11 @@ class _Cut:
 
 def split(corpus: Corpus, bouts: Bouts, spec: SplitSpec, window_rows: int) -> Split:
     cutter = _Cutter(corpus, spec.by, window_rows)
+    bouts = _without_own_copies(corpus, bouts)
     subjects = subjects_in(corpus, bouts)
+    if len(subjects) > 1 and "" in subjects:
+        nameless = corpus.recordings[bouts.recordings[corpus.subjects_of(bouts) == ""][0]].name
+        raise InputError(f"Some rows of {nameless} have no subject, while others do.", "Give every row its subject.")
     if spec.folds:
         test = cutter.subjects(bouts, _fold(subjects, spec))
     elif spec.test_subjects:
@@ -46,7 +50,7 @@ def split(corpus: Corpus, bouts: Bouts, spec: SplitSpec, window_rows: int) -> Sp
 
     left = subjects_in(corpus, rest)
     named = [found for name in spec.validation_subjects if (found := find_subject(name, left))]
-    share = min(0.5, spec.validation_share / (1 - spec.test_share))
+    share = min(0.5, len(spec.validation_subjects) / len(left) or spec.validation_share / (1 - spec.test_share))
     if named and len(set(named)) < len(left):
         validation = cutter.subjects(rest, named)
     elif spec.validation_recordings and not (spec.folds or spec.test_subjects):
@@ -56,12 +60,46 @@ def split(corpus: Corpus, bouts: Bouts, spec: SplitSpec, window_rows: int) -> Sp
     if absent := [name for name in spec.validation_subjects if not find_subject(name, subjects)]:
         log.warning("There is no validation subject %s; validating on %s.", listed(absent), validation.words)
 
-    held_out = f"validation: {validation.words}; test: {test.words}"
+    same_way = validation.words == test.words
+    held_out = f"validation: {'what precedes the test data' if same_way else validation.words}; test: {test.words}"
     if set(subjects_in(corpus, test.held)) & set(left):
-        who = "one subject" if len(subjects) == 1 and subjects[0] else "the same people"
+        who = "one subject" if len(subjects) == 1 and subjects[0] else "what may be the same people"
         held_out += f". Training and test data come from {who}, so the score does not speak for other people"
-        log.warning("Held out for %s.", held_out)
-    return Split(validation.kept, validation.held, test.held, held_out)
+        log.warning("Held out, %s.", held_out)
+    kept = _without_copies(corpus, validation.held, [test.held], "validation")
+    return Split(_without_copies(corpus, validation.kept, [kept, test.held], "training"), kept, test.held, held_out)
+
+
+def _without_own_copies(corpus: Corpus, bouts: Bouts) -> Bouts:
+    """A subject's recording counts once, before that subject's time can be divided."""
+    origins, present = corpus.recordings, set(bouts.recordings.tolist())
+    pairs = [
+        (first, copy)
+        for first, copy in corpus.copies
+        if first in present and copy in present and origins[first].subject == origins[copy].subject
+    ]
+    # Where the files mark one of the two as held out, that one stays.
+    pairs = [pair[::-1] if origins[pair[1]].part in ("test", "validation") else pair for pair in pairs]
+    return _without(corpus, bouts, pairs, "the data") if pairs else bouts
+
+
+def _without_copies(corpus: Corpus, bouts: Bouts, held_out: list[Bouts], name: str) -> Bouts:
+    held, own = {n for part in held_out for n in part.recordings.tolist()}, set(bouts.recordings.tolist())
+    pairs = [(a, b) for pair in corpus.copies for a, b in (pair, pair[::-1]) if a in held and b in own]
+    return _without(corpus, bouts, pairs, name) if pairs else bouts
+
+
+def _without(corpus: Corpus, bouts: Bouts, pairs: list[tuple[int, int]], name: str) -> Bouts:
+    copies = {copy for _, copy in pairs}
+    example = " duplicates ".join(corpus.recordings[number].name for number in reversed(pairs[0]))
+    kept = bouts[~np.isin(bouts.recordings, list(copies))]
+    if not len(kept) or (name != "validation" and set(kept.labels.tolist()) != set(bouts.labels.tolist())):
+        raise InputError(
+            f"{example}, and without such duplicates some labels have no recordings left in {name}.",
+            "Remove the copies, or correct their subjects and labels.",
+        )
+    log.warning("%s. Left out of %s: %d duplicate recordings.", example, name, len(copies))
+    return kept
 
 
 def subjects_in(corpus: Corpus, bouts: Bouts) -> list[str]:
@@ -150,8 +188,9 @@ class _Cutter:
             )
         return cut or self._ends(bouts, share)
 
-    def _labels_of(self, bouts: Bouts, groups: np.ndarray) -> dict:
+    def _labels_of(self, bouts: Bouts, groups: np.ndarray | None) -> dict:
         """The labels that each group has, leaving out scraps where a label also comes in whole windows."""
+        groups = np.zeros(len(bouts)) if groups is None else groups
         whole = bouts.sizes >= self.window_rows
         useful = (bouts.labels != UNLABELLED) & (whole | ~np.isin(bouts.labels, bouts.labels[whole]))
         labels: dict = {}
@@ -187,9 +226,16 @@ class _Cutter:
         return self._cut(bouts, np.isin(bouts.recordings, chosen), words)
 
     def _ends(self, bouts: Bouts, share: float) -> _Cut:
-        """Chronological within each subject's activity, since activities are often recorded one after another."""
+        """The end of each subject's time; or of each activity's, where they were recorded one after another."""
         subjects = np.unique(self.corpus.subjects_of(bouts), return_inverse=True)[1]
+        cut = self._last_rows(bouts, subjects, share, "the end of the recorded time")
+        labels = [self._labels_of(part[part.sizes >= self.window_rows], None) for part in (cut.kept, cut.held)]
+        if labels[0] == labels[1] == self._labels_of(bouts, None):
+            return cut
         groups = subjects * (len(self.corpus.labels) + 1) + bouts.labels + 1
+        return self._last_rows(bouts, groups, share, "the end of each activity's time")
+
+    def _last_rows(self, bouts: Bouts, groups: np.ndarray, share: float, words: str) -> _Cut:
         cuts = bouts.ends.copy()
         for group in np.unique(groups[bouts.labels != UNLABELLED]):
             members = np.flatnonzero(groups == group)
@@ -200,5 +246,4 @@ class _Cutter:
         for pause in np.flatnonzero(bouts.labels == UNLABELLED):  # goes with what precedes it
             if pause and cuts[pause - 1] < bouts.ends[pause - 1]:
                 cuts[pause] = bouts.starts[pause]
-        words = f"the last {share:.0%} of each activity's time"
         return _Cut(bouts.clipped(bouts.starts, cuts), bouts.clipped(cuts, bouts.ends), words)

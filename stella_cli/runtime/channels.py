@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
+import unicodedata
 from typing import NamedTuple, Sequence
 
 import numpy as np
@@ -32,17 +34,18 @@ _UNITS = {
 }
 _SPELLINGS = {word: unit for unit, row in _UNITS.items() for word in (unit.lower().replace("^", ""), *row[2].split())}
 _SENSOR_WORDS = {
-    "acc": "a acc accl accel accelerometer acceleration",
+    "acc": "a acc accl accel accelerometer acceleration totalacceleration",
     "gyro": "g w gyr gyro gyros gyroscope rotationrate angularvelocity",
-    "mag": "m mag magn magnet magnetometer magneticfield",
-    "linear_acc": "linacc linearacc linearaccel linearacceleration useracc useracceleration",
+    "mag": "m mag magn magnet magnetic magnetometer magneticfield",
+    "linear_acc": "linacc linearacc linearaccel linearacceleration linearaccelerometer useracc useracceleration",
     "gravity": "grav gravity",
 }
-_SENSORS = {word: sensor for sensor, words in _SENSOR_WORDS.items() for word in words.split()}
-_QUANTITY_OF = {"acc": "acceleration", "linear_acc": "acceleration", "gravity": "acceleration"}
-_QUANTITY_OF.update(gyro="rotation", mag="field")
+SENSORS = {word: sensor for sensor, words in _SENSOR_WORDS.items() for word in words.split()}
+QUANTITY_OF = {"acc": "acceleration", "linear_acc": "acceleration", "gravity": "acceleration"}
+QUANTITY_OF.update(gyro="rotation", mag="field")
 _BRACKETED = re.compile(r"(.*?)[\s_]*[(\[]([^()\[\]]*)[)\]]")
 _SUFFIXED = re.compile(r"(.+?)[\s_]+(m_s2|rad_s|deg_s|[^\s_]+)", re.IGNORECASE)
+LONGEST_NAME = 200
 AXES = ("x", "y", "z")
 
 
@@ -64,7 +67,7 @@ def conversion(source: str, target: str) -> float | None:
 
 def name_and_unit(header: str) -> tuple[str, str]:
     """`Acc X (m/s²)` is ("Acc X", "m/s^2"); `gyro_z_dps` is ("gyro_z", "deg/s")."""
-    header = " ".join(header.split())
+    header = " ".join(header.split())[:LONGEST_NAME]
     bracketed = _BRACKETED.fullmatch(header)
     if bracketed and bracketed[1] and unit_named(bracketed[2]):
         name, unit = bracketed[1], unit_named(bracketed[2])
@@ -74,14 +77,16 @@ def name_and_unit(header: str) -> tuple[str, str]:
     suffixed = _SUFFIXED.fullmatch(header)
     if suffixed and meaning(suffixed[1]).axis:
         unit = unit_named(suffixed[2])
-        if unit and quantity_of(unit) == _QUANTITY_OF.get(meaning(suffixed[1]).sensor):
+        if unit and quantity_of(unit) == QUANTITY_OF.get(meaning(suffixed[1]).sensor):
             return suffixed[1], unit
     return header, ""
 
 
 def words(name: str) -> list[str]:
     """`leftAccX2` is left, acc, x, 2."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return re.findall(
+        r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).lower()
+    )
 
 
 class Meaning(NamedTuple):
@@ -92,24 +97,26 @@ class Meaning(NamedTuple):
     axis: str
 
 
+@functools.lru_cache(maxsize=4096)
 def meaning(name: str) -> Meaning:
     rest = [word for word in words(name) if word != "axis"]
     axis = next((word for word in reversed(rest) if word in AXES), "")
     if axis:
         rest.remove(axis)
     for index, word in enumerate(rest):
-        if not axis and word[-1] in AXES and word[:-1] in _SENSORS:
+        if not axis and word[-1] in AXES and word[:-1] in SENSORS:
             rest[index], axis = word[:-1], word[-1]
-        elif not axis and word[0] in AXES and len(word) > 3 and word[1:] in _SENSORS:
+        elif not axis and word[0] in AXES and len(word) > 3 and word[1:] in SENSORS:
             rest[index], axis = word[1:], word[0]
     for size, shortest in ((2, 6), (1, 2), (1, 1)):  # "linear acceleration", then "acc", then the "a" of "ax"
         for index in range(len(rest) - size + 1):
             word = "".join(rest[index : index + size])
-            if word in _SENSORS and len(word) >= shortest and (axis or len(word) > 1):
-                return Meaning("".join(rest[:index] + rest[index + size :]), _SENSORS[word], axis)
+            if word in SENSORS and len(word) >= shortest and (axis or len(word) > 1):
+                return Meaning("".join(rest[:index] + rest[index + size :]), SENSORS[word], axis)
     return Meaning("".join(rest), "", axis)
 
 
+@functools.lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """A name without its letter case, spaces and punctuation."""
     return "".join(words(name)) or name.strip()
@@ -125,27 +132,60 @@ def find(name: str, among: Sequence[str]) -> int | None:
     return None
 
 
+class Mapping(NamedTuple):
+    """How to make a model's channels from a recording's columns."""
+
+    columns: list[int]
+    factors: np.ndarray
+    gravity: list[tuple[int, int, float]]  # (channel, column, factor) to add, where the recording keeps gravity apart
+    stated: list[bool]  # whether both sides name the channel's unit
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        mapped = values.take(self.columns, axis=1) * self.factors
+        for channel, column, factor in self.gravity:
+            mapped[:, channel] += values[:, column] * factor
+        return mapped
+
+
 def match(
     wanted: Sequence[str], wanted_units: Sequence[str], found: Sequence[str], found_units: Sequence[str], origin: str
-) -> tuple[list[int], np.ndarray]:
-    """The column of `found` that holds each wanted channel, and the factor that brings it to the wanted unit."""
-    places = [find(name, found) for name in wanted]
-    missing = [name for name, place in zip(wanted, places) if place is None or places.count(place) > 1]
+) -> Mapping:
+    """Find each wanted channel by name, and the factor that brings it to the wanted unit."""
+    sources = [_sources(name, found) for name in wanted]
+    missing = [name for name, columns in zip(wanted, sources) if not columns or sources.count(columns) > 1]
     if missing:
         raise InputError(
             f"{origin} lacks {len(missing)} of the {len(wanted)} channels needed: {listed(missing)}. "
             f"It has: {listed(found) or 'none'}.",
-            "Channels are matched by name. Rename the columns, or name them in order with --columns.",
+            "Channels are matched by name. Record the missing ones, or correct a name with --rename OLD=NEW.",
         )
-    columns = [place for place in places if place is not None]
-    factors = [conversion(found_units[column], unit) for column, unit in zip(columns, wanted_units)]
-    for name, column, unit, factor in zip(wanted, columns, wanted_units, factors):
-        if factor is None:
+
+    def factor(channel: int, column: int) -> float:
+        unit = wanted_units[channel] or found_units[sources[channel][0]]
+        size = conversion(found_units[column], unit)
+        if size is None:
             raise InputError(
-                f"{origin} has {name} in {found_units[column]}, which cannot be converted to {unit}.",
+                f"{origin} has {found[column]} in {found_units[column]}, which cannot be converted to {unit}.",
                 "Check that the column holds the sensor that its name says.",
             )
-    return columns, np.array(factors, dtype=np.float32)
+        return size
+
+    return Mapping(
+        [columns[0] for columns in sources],
+        np.array([factor(channel, columns[0]) for channel, columns in enumerate(sources)], dtype=np.float32),
+        [(channel, more, factor(channel, more)) for channel, columns in enumerate(sources) for more in columns[1:]],
+        [bool(unit and found_units[columns[0]]) for unit, columns in zip(wanted_units, sources)],
+    )
+
+
+def _sources(name: str, found: Sequence[str]) -> list[int]:
+    column = find(name, found)
+    if column is not None:
+        return [column]
+    meanings = [meaning(other) for other in found]
+    parts = [meaning(name)._replace(sensor=sensor) for sensor in ("linear_acc", "gravity")]
+    whole = meaning(name).sensor == "acc" and all(part in meanings for part in parts)
+    return [meanings.index(part) for part in parts] if whole else []
 
 
 def triples(channels: Sequence[str]) -> dict[tuple[str, str], tuple[int, int, int]]:

@@ -1,0 +1,91 @@
+"""Downloading a public data set from its publisher into the workspace."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pooch
+
+from stella_cli.config.strict import shipped
+from stella_cli.data.datasets.catalog import DOWNLOADS, Dataset, catalog, dataset_of
+from stella_cli.data.datasets.native import READERS
+from stella_cli.data.source import Member, open_source
+from stella_cli.progress import log, task
+from stella_cli.runtime.channels import listed
+from stella_cli.runtime.errors import InputError
+from stella_cli.workspace import Workspace, file_sha256
+
+
+def fetch(name: str, workspace: Workspace, url: str | None = None) -> dict[str, Any]:
+    """Download a data set once. `url` is a mirror's, and is held to the same checksums."""
+    key = dataset_of(name.lower())
+    if key is None:
+        raise InputError(f"There is no data set {name!r} to fetch.", f"Choose one of: {listed(list(catalog()))}.")
+    dataset = catalog()[key]
+    if not (url := url or dataset.url):
+        raise InputError(f"{dataset.title} cannot be downloaded without an agreement with its publisher.", dataset.how)
+    folder = workspace.entry(DOWNLOADS, key, lambda draft: _download(key, dataset, url, draft / f"{key}.zip"))
+    return {
+        "name": key,
+        "title": dataset.title,
+        "path": str(folder / f"{key}.zip"),
+        "checksum_verified": bool(dataset.sha256 or dataset.file_sha256),
+        "licence": dataset.licence,
+        "citation": dataset.citation,
+        "profiles": [profile for profile in shipped("profiles") if profile in READERS and dataset_of(profile) == key],
+    }
+
+
+@dataclass
+class _Bar:
+    """The progress bar that Pooch expects."""
+
+    show: Callable[..., None]
+    total: int = 0
+    done: int = 0
+
+    def update(self, count: int) -> None:
+        self.done += count
+        self.show(min(1, self.done / self.total) if self.total else 0, f"{self.done / 1e6:.0f} MB")
+
+    def reset(self) -> None:
+        self.done = 0
+
+    def close(self) -> None:
+        pass
+
+
+def _download(key: str, dataset: Dataset, url: str, archive: Path) -> None:
+    by_hand = f"Or download {dataset.url or 'it'} yourself and give it with --data."
+    log.info("%s. Licence: %s.", dataset.title, dataset.licence)
+    pooch.get_logger().setLevel(logging.ERROR)
+    with task(f"Downloading {url}", 1) as show:
+        try:
+            pooch.HTTPDownloader(progressbar=_Bar(show), chunk_size=1 << 20, timeout=30)(url, archive, None)
+        except OSError as error:  # which the errors of Requests are
+            raise InputError(f"{url} could not be downloaded ({error}).", f"Check the network. {by_hand}") from error
+
+    wrong = [archive.name] if dataset.sha256 and file_sha256(archive) != dataset.sha256 else []
+    with open_source(archive) if not wrong else nullcontext([]) as members:
+        for ending, expected in dataset.file_sha256.items() if members else ():
+            found = [member for member in members if f"/{member}".endswith(f"/{ending}")]
+            if not found or _sha256(found[0]) != expected:
+                wrong.append(ending)
+        if wrong:
+            raise InputError(
+                f"The checksum of {listed(wrong, 3)} is not the known one, so the download was discarded.",
+                f"Try again. {by_hand}",
+            )
+        if not any(
+            reader.recognises(member) for reader in READERS.values() if reader.dataset == key for member in members
+        ):
+            raise InputError(f"What {url} sent is not {dataset.title}.", f"Check the address. {by_hand}")
+
+
+def _sha256(member: Member) -> str:
+    with member.open() as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]

@@ -1,0 +1,232 @@
+"""Readers for the data sets of the papers, as their publishers lay them out. docs/datasets.md has the protocols."""
+
+import csv
+import io
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from stella_cli.config.data import DataSpec
+from stella_cli.data.joining import join, prefixed
+from stella_cli.data.own_files import join_files, read_streams
+from stella_cli.data.recording import PARTS, Recording
+from stella_cli.data.sidecars import label_spans
+from stella_cli.data.source import Member
+from stella_cli.data.tables import head
+from stella_cli.progress import log
+from stella_cli.runtime.channels import AXES, listed
+from stella_cli.runtime.errors import InputError
+
+_AGAIN = 'Download the data set again. If these are your own files, set data.reader = "files".'
+# A block of three columns: the name that x, y and z are added to, the unit, and the first column (from 0).
+Vector = tuple[str, str, int]
+
+
+def _legend(text: str) -> dict[int, str]:
+    return {int(code): label for code, label in (entry.strip().split(" ", 1) for entry in text.split(","))}
+
+
+USC_HAD = _legend(
+    "1 walking forward, 2 walking left, 3 walking right, 4 walking upstairs, 5 walking downstairs, 6 running forward, "
+    "7 jumping, 8 sitting, 9 standing, 10 sleeping, 11 elevator up, 12 elevator down"
+)
+MHEALTH = _legend(
+    "1 standing, 2 sitting, 3 lying down, 4 walking, 5 climbing stairs, 6 waist bends, 7 arm raises, 8 knee bends, "
+    "9 cycling, 10 jogging, 11 running, 12 jumping"
+)
+PAMAP2 = _legend(
+    "1 lying, 2 sitting, 3 standing, 4 walking, 5 running, 6 cycling, 7 nordic walking, 12 ascending stairs, "
+    "13 descending stairs, 16 vacuum cleaning, 17 ironing, 24 rope jumping"
+)
+LOCOMOTION = _legend("0 random movement, 1 standing, 2 walking, 4 sitting, 5 lying")
+GESTURES = _legend(
+    "406516 open door 1, 404516 close door 1, 406517 open door 2, 404517 close door 2, 406520 open fridge, "
+    "404520 close fridge, 406505 open dishwasher, 404505 close dishwasher, 406519 open drawer 1, "
+    "404519 close drawer 1, 406511 open drawer 2, 404511 close drawer 2, 406508 open drawer 3, "
+    "404508 close drawer 3, 408512 clean table, 407521 drink from cup, 405506 toggle switch"
+)
+SKODA = _legend(
+    "48 write on notepad, 49 open hood, 50 close hood, 51 check front door gaps, 52 open left front door, "
+    "53 close left front door, 54 close both left doors, 55 check trunk gaps, 56 open and close trunk, "
+    "57 check steering wheel"
+)
+HHAR = {"bike": "biking", "sit": "sitting", "stand": "standing", "walk": "walking"}
+HHAR |= {"stairsup": "walking upstairs", "stairsdown": "walking downstairs"}
+
+
+def _recording(member: Member, matrix: np.ndarray, vectors: list[Vector], rate_hz: float, subject: str) -> Recording:
+    columns = [first + axis for _, _, first in vectors for axis in range(3)]
+    return Recording(
+        str(member),
+        matrix.take(columns, axis=1).astype(np.float32),
+        tuple(f"{name}_{axis}" for name, _, _ in vectors for axis in AXES),
+        tuple(unit for _, unit, _ in vectors for _ in AXES),
+        rate_hz=rate_hz,
+        subject=subject,
+        files=(member.path,),
+    )
+
+
+def _checked(member: Member, matrix: np.ndarray, width: int) -> np.ndarray:
+    if matrix.ndim != 2 or matrix.shape[1] != width or not len(matrix) or matrix.dtype.kind not in "fiu":
+        raise InputError(f"{member} has the shape {matrix.shape}; the publisher's has {width} columns.", _AGAIN)
+    return matrix
+
+
+def _numbers(member: Member, width: int) -> np.ndarray:
+    try:
+        with member.open() as stream:
+            return _checked(member, np.loadtxt(io.TextIOWrapper(stream, "utf-8-sig"), ndmin=2), width)
+    except ValueError as error:
+        raise InputError(f"{member} is not in the publisher's format ({error}).", _AGAIN) from error
+
+
+def _matlab(member: Member, variable: str, width: int) -> np.ndarray:
+    from scipy.io.matlab import MatReadError, loadmat
+
+    try:
+        return _checked(member, loadmat(io.BytesIO(member.read()), variable_names=[variable])[variable], width)
+    except (MatReadError, ValueError, LookupError, TypeError, OSError, NotImplementedError, zlib.error) as error:
+        raise InputError(f"{member} is damaged, or has no {variable} ({error!r}).", _AGAIN) from error
+
+
+def _number_in(text: str) -> str:
+    return re.findall(r"\d+", text)[0]
+
+
+def _usc_had(own: list[Member], *_: object) -> Iterator[Recording]:
+    for member in own:  # the subject and activity stored inside some files are wrong; their paths are right
+        matrix = _matlab(member, "sensor_readings", 6)
+        subject = re.search(r"(?i)subject(\d+)/[^/]*$", str(member))
+        recording = _recording(
+            member, matrix, [("acc", "g", 0), ("gyro", "deg/s", 3)], 100, subject[1] if subject else ""
+        )
+        yield recording.label_all(USC_HAD[int(_number_in(member.path.name))])
+
+
+def _mhealth(own: list[Member], *_: object) -> Iterator[Recording]:
+    # The columns documented as gyroscope and magnetometer look swapped, so neither gets a unit.
+    vectors = [("chest_acc", "m/s^2", 0)]
+    for place, first in (("ankle", 5), ("arm", 14)):
+        vectors += [(f"{place}_acc", "m/s^2", first), (f"{place}_gyro", "", first + 3), (f"{place}_mag", "", first + 6)]
+    for member in own:
+        matrix = _numbers(member, 24)
+        yield _recording(member, matrix, vectors, 50, _number_in(member.path.name)).label_by_code(
+            matrix[:, 23], MHEALTH
+        )
+
+
+def _pamap2(own: list[Member], *_: object) -> Iterator[Recording]:
+    vectors = [
+        (f"{place}_{sensor}", unit, first + offset)
+        for place, first in (("wrist", 3), ("chest", 20), ("ankle", 37))
+        for sensor, unit, offset in (("acc", "m/s^2", 1), ("gyro", "rad/s", 7), ("mag", "uT", 10))
+    ]
+    for member in own:
+        if member.path.parent.name.lower() != "optional":
+            matrix = _numbers(member, 54)
+            recording = _recording(member, matrix, vectors, 100, _number_in(member.path.name))
+            recording.times = matrix[:, 0].copy()
+            yield recording.label_by_code(matrix[:, 1], PAMAP2)
+
+
+def _opportunity(column: int, legend: dict[int, str], own: list[Member], *_: object) -> Iterator[Recording]:
+    vectors = [
+        (f"{place}_{sensor}", unit, first + offset)
+        for place, first in (("back", 37), ("rua", 50), ("rla", 63), ("lua", 76), ("lla", 89))
+        for sensor, unit, offset in (("acc", "mg", 0), ("gyro", "", 3), ("mag", "", 6))
+    ]
+    for member in own:
+        matrix = _numbers(member, 250)
+        yield _recording(member, matrix, vectors, 30, _number_in(member.path.name)).label_by_code(
+            matrix[:, column], legend
+        )
+
+
+def _skoda(own: list[Member], *_: object) -> Iterator[Recording]:
+    vectors = [
+        (f"node{node + 1}_{kind}", "", 7 * node + offset)
+        for node in range(10)
+        for kind, offset in (("acc", 2), ("raw", 5))  # raw counts have an offset, so they are not rotated as vectors
+    ]
+    for member in own:
+        matrix = _matlab(member, "right_classall_clean", 71)
+        yield _recording(member, matrix, vectors, 98, "1").label_by_code(matrix[:, 0], SKODA)
+
+
+def _complete(recordings: list[Recording], channels: int) -> list[Recording]:
+    if lacking := [recording.name for recording in recordings if len(recording.channels) < channels]:
+        if len(lacking) == len(recordings):
+            raise InputError(f"No recording has all {channels} channels: {listed(lacking, 3)}.", _AGAIN)
+        log.warning("Left out for lack of a sensor: %s.", listed(lacking))
+    return [recording for recording in recordings if len(recording.channels) == channels]
+
+
+def _hhar(own: list[Member], _: list[Member], spec: DataSpec) -> Iterator[Recording]:
+    for recording in _complete(join_files(read_streams(own, spec)), 6):
+        recording.label_names = [HHAR.get(label, "") for label in recording.label_names]
+        yield recording
+
+
+def _gotov(own: list[Member], _: list[Member], spec: DataSpec) -> Iterator[Recording]:
+    people: dict[str, list[Recording]] = {}
+    spec = spec.changed({"rename": {axis: f"acc_{axis}" for axis in AXES}, "units": {"acc": "g", "time": "ms"}})
+    for stream in read_streams(own, spec):
+        stream.subject, _maker, place = stream.files[0].stem.split("-")
+        spelt = (re.sub(r"(?=[A-Z])", " ", label.replace("staking", "stacking")) for label in stream.label_names)
+        stream.label_names = ["" if label == " N A" else label.lower() for label in spelt]
+        people.setdefault(stream.subject, []).append(prefixed(stream, place))
+    yield from _complete([join(streams) for streams in people.values()], 9)
+
+
+def _ego4d(own: list[Member], members: list[Member], spec: DataSpec) -> Iterator[Recording]:
+    """Labels are moments in HiT-HAR's tables; each covers the second around it. A video stands in for a subject."""
+    moments: dict[str, list[tuple[float, str, str]]] = {}
+    for member in members:
+        if member.suffix == ".csv" and {"video_uid", "timestamp_sec", "action"} <= set(
+            re.findall(r"\w+", "".join(head(member, 1)))
+        ):
+            try:
+                for row in csv.DictReader(head(member, None)):
+                    moment = float(row["timestamp_sec"]), row["action"], PARTS.get(member.path.stem.lower(), "")
+                    moments.setdefault(row["video_uid"], []).append(moment)
+            except (ValueError, TypeError, KeyError, csv.Error) as error:
+                raise InputError(f"{member} has a row without a time ({error}).", "Correct that row.") from error
+    for recording in read_streams(own, spec):
+        recording.subject = recording.files[0].stem
+        if recording.subject in moments and recording.times is not None:
+            times, actions, parts = zip(*moments[recording.subject], strict=True)
+            labels = [(action or "").lower().replace("essential", "task") for action in actions]
+            label_spans(recording, labels, np.searchsorted(recording.times, np.add.outer(times, [-0.5, 0.5])))
+            recording.part = parts[0]
+        yield recording
+
+
+@dataclass(frozen=True)
+class Reader:
+    dataset: str  # its entry in the catalog
+    name_pattern: str
+    read: Callable[[list[Member], list[Member], DataSpec], Iterator[Recording]]  # takes its own files, and all
+    first_bytes: bytes = b""
+
+    def recognises(self, member: Member) -> bool:
+        named = re.fullmatch(self.name_pattern, member.path.name, re.IGNORECASE)
+        return bool(named) and (not self.first_bytes or self.first_bytes in member.read(200))
+
+
+_OPPORTUNITY = r"S\d-(ADL\d|Drill)\.dat"
+READERS = {
+    "usc-had": Reader("usc-had", r"a([1-9]|1[012])t\d\.mat", _usc_had),
+    "mhealth": Reader("mhealth", r"mHealth_subject\d+\.log", _mhealth),
+    "pamap2": Reader("pamap2", r"subject10\d\.dat", _pamap2),
+    "hhar": Reader("hhar", r"Watch_(accelerometer|gyroscope)\.csv", _hhar, b"Device,gt"),
+    "gotov": Reader("gotov", r"GOTOV\d+-GENEActiv-(wrist|ankle|chest)\.csv", _gotov),
+    "skoda": Reader("skoda", r"right_classall_clean\.mat", _skoda),
+    "opportunity-locomotion": Reader("opportunity", _OPPORTUNITY, partial(_opportunity, 243, LOCOMOTION)),
+    "opportunity-gestures": Reader("opportunity", _OPPORTUNITY, partial(_opportunity, 249, GESTURES)),
+    "ego4d": Reader("ego4d", r".*\.csv", _ego4d, b"component_timestamp_ms,canonical_timestamp_ms"),
+}

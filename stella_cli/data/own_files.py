@@ -1,0 +1,216 @@
+"""The general reader: whatever files an app or a logger left, as recordings."""
+
+import csv
+import re
+from collections.abc import Iterable
+from contextlib import nullcontext
+from fnmatch import fnmatch
+
+import numpy as np
+
+from stella_cli.config.data import DataSpec
+from stella_cli.data import arrays, paths
+from stella_cli.data.grouping import recordings_of
+from stella_cli.data.joining import NoOverlap, collide, join, prefixed
+from stella_cli.data.recording import MOST_CHANNELS, Recording, same_text
+from stella_cli.data.sidecars import Sidecar, apply_sidecar, read_sidecar
+from stella_cli.data.source import Member
+from stella_cli.data.tables import PARQUET, TableReader, head
+from stella_cli.progress import log, task
+from stella_cli.runtime.channels import STANDARD_GRAVITY, listed, meaning, plain, triples
+from stella_cli.runtime.columns import Plan, make_plan, with_units
+from stella_cli.runtime.dialects import DIALECTS, SENSOR_LOGGER
+from stella_cli.runtime.errors import InputError
+from stella_cli.runtime.layout import NoTable
+
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".log", ".dat", ".data", ".jsonl", ".ndjson")
+_ARRAYS = (".npy", ".ts", ".json", ".cbor")
+_PROSE = re.compile(r"read_?me|licen[cs]e|changelog|sha\d+|md5", re.IGNORECASE)
+_APP_DETAILS = re.compile(r"(.*/)?(meta/\w+|Metadata|Annotation)\.csv", re.IGNORECASE)
+_FORMATS = "stella reads CSV and other text tables, Parquet, .npy, UEA .ts and Edge Impulse files (docs/data.md)."
+_SLOW_BYTES = 30_000_000
+
+
+def read_own_files(members: list[Member], spec: DataSpec, labelled: bool = True) -> list[Recording]:
+    """Without `labelled`, nothing but the samples is looked at."""
+    if len(members) > 1:
+        members = [member for member in members if not _is_excluded(member, spec)]
+    names = {name.lower() for member in members for name in (member.path.name, member.path.stem, *member.path.parts)}
+    sidecars: list[Sidecar] = []
+    data = []
+    for member in members:
+        may_label = len(members) > 1 and member.suffix in (*_TEXT, ".labels")
+        if may_label and (sidecar := read_sidecar(member, names, spec.rename)):
+            sidecars.append(sidecar)
+        elif member.suffix in (*_TEXT, *PARQUET, *_ARRAYS) or len(members) == 1:
+            data.append(member)
+    if not data or data[0].suffix in (".xlsx", ".xls", ".gz", ".mat", ".npz", ".pkl", ".h5"):
+        found = listed(sorted({member.suffix or member.path.name for member in members})) or "nothing"
+        raise InputError(f"{spec.path} holds no recordings that can be read, only: {found}.", _FORMATS)
+
+    recordings = join_files(read_streams(data, spec, split_captures=labelled))
+    if labelled:
+        _label(recordings, sidecars, spec)
+    return recordings
+
+
+def _is_excluded(member: Member, spec: DataSpec) -> bool:
+    names = (str(member).lower(), member.path.name.lower())
+    return bool(_PROSE.match(member.path.name)) or any(fnmatch(n, p.lower()) for n in names for p in spec.exclude)
+
+
+def _label(recordings: list[Recording], sidecars: list[Sidecar], spec: DataSpec) -> None:
+    """Columns come first, then index files, then paths; a path pattern overrides them all."""
+    if not spec.path_pattern and sidecars:
+        paths.infer(recordings, guess=False)
+    if spec.path_pattern:
+        paths.apply_pattern(recordings, spec.path_pattern)
+    for sidecar in sidecars:
+        apply_sidecar(sidecar, recordings)
+    paths.infer(recordings, guess=not spec.path_pattern)
+
+
+def read_streams(members: list[Member], spec: DataSpec, split_captures: bool = False) -> list[Recording]:
+    """Each file's recordings, before the files of different sensors are joined."""
+    hints = spec.hints()
+    plans: dict[Member, Plan] = {}
+    streams: list[Recording] = []
+    refusals: dict[Member, InputError] = {}
+    with TableReader.open() as reader:
+        for member in members:
+            if _APP_DETAILS.fullmatch(str(member)) and len(members) > 1:
+                continue
+            try:
+                if member.suffix in _ARRAYS:
+                    streams += [_hinted(stream, spec) for stream in _read_array(member, members, spec)]
+                else:
+                    sensor = paths.sensor_and_rest(member.path)[0]
+                    plans[member] = make_plan(reader.layout(member, spec.columns), str(member), hints, sensor)
+                    plans[member].layout.rows[64:] = []
+            except NoTable as error:
+                refusals[member] = error
+        chosen = _with_motion(plans, spec)
+        total = sum(member.size for member in chosen)
+        with task("Reading", total) if total > _SLOW_BYTES else nullcontext(lambda done: None) as update:
+            done = 0
+            for member, plan in chosen.items():
+                plan.check()
+                if len(plan.channels) > MOST_CHANNELS:
+                    raise InputError(f"{member} has more than {MOST_CHANNELS} channels.", "Give a row per sample.")
+                table = reader.read(member, plan)
+                for stream in recordings_of(table, plan, member.path, split_captures):
+                    streams.append(
+                        _sensor_logger(stream, members, spec) if plan.dialect.name == SENSOR_LOGGER else stream
+                    )
+                update(done := done + member.size)
+    if not streams:
+        if refusals:
+            raise next(iter(refusals.values()))
+        columns = listed([name for plan in plans.values() for name in plan.layout.names])
+        raise InputError(f"{spec.path} has no sensor readings. Its columns: {columns or 'none'}.", _FORMATS)
+    if skipped := [str(member) for member in (*refusals, *plans) if member not in chosen]:
+        log.warning("Left out, as they hold no motion samples: %s.", listed(skipped, 6))
+    return streams
+
+
+def _read_array(member: Member, members: list[Member], spec: DataSpec) -> Iterable[Recording]:
+    if member.suffix == ".npy":
+        return arrays.read_npy(member, members, spec.columns)
+    return arrays.read_ts(member, spec.columns) if member.suffix == ".ts" else [arrays.read_edge_impulse(member)]
+
+
+def _hinted(stream: Recording, spec: DataSpec) -> Recording:
+    if len(stream.channels) > MOST_CHANNELS:
+        raise InputError(f"{stream.name} has more than {MOST_CHANNELS} channels.", "Give [samples, channels].")
+    if spec.rename:
+        renamed = {plain(old): new for old, new in spec.rename.items()}
+        names = [renamed.get(plain(name), name) for name in stream.channels]
+        kept = [column for column, name in enumerate(names) if name]
+        stream.values, stream.channels = stream.values[:, kept], tuple(names[column] for column in kept)
+        stream.units = tuple(stream.units[column] for column in kept)
+    stream.units = with_units(stream.channels, stream.units, spec.units)
+    stream.rate_hz = stream.rate_hz or spec.rate
+    return stream
+
+
+def _with_motion(plans: dict[Member, Plan], spec: DataSpec) -> dict[Member, Plan]:
+    """Beside motion sensors, apps save location, battery and device details, which are not recordings."""
+    plans = {
+        member: plan
+        for member, plan in plans.items()
+        if plan.channels
+        and not (plan.dialect.skip and re.search(plan.dialect.skip, member.path.name) and plans.keys() - {member})
+    }
+    wanted = {
+        member: plan
+        for member, plan in plans.items()
+        if any(meaning(name).axis or name in spec.channels for name in plan.names)
+    }
+    return wanted or plans
+
+
+def _sensor_logger(stream: Recording, members: list[Member], spec: DataSpec) -> Recording:
+    """What the app's columns mean depends on the file and on a setting; its UNITS.md has the facts."""
+    path = stream.files[0]
+    columns = triples(stream.channels).get(("", "acc")) if path.stem == "Accelerometer" else None
+    if columns and np.linalg.norm(np.nanmean(stream.values[:100, columns], axis=0)) < STANDARD_GRAVITY / 2:
+        stream.channels = tuple(name.replace("acc", "linear_acc") for name in stream.channels)
+    details = next((member for member in members if member.path == path.with_name("Metadata.csv")), None)
+    settings = next(csv.DictReader(head(details, 2)), {}) if details else {}
+    standard = settings.get("standardisation") == "true"
+    if "rotationratex" in map(plain, stream.channels):
+        units = {"linear_acc": "m/s^2" if standard else "g"}
+        units["gravity"] = "g" if path.stem == "WristMotion" and not standard else "m/s^2"
+        stream.units = with_units(stream.channels, with_units(stream.channels, stream.units, units), spec.units)
+    return stream
+
+
+def join_files(streams: list[Recording]) -> list[Recording]:
+    """Files are one recording if their paths differ only in the sensor, or in where on the body it sat."""
+    by_folder = {dialect.name for dialect in DIALECTS if dialect.folder_is_recording}
+    groups: dict[tuple, list[Recording]] = {}
+    for stream in streams:
+        path = stream.files[0]
+        sensor, rest = paths.sensor_and_rest(path)
+        if stream.format in by_folder and (sensor or path.stem in ("Headphone", "WristMotion")):
+            key: object = path.parent
+            stream = stream if sensor else _placed(stream, streams)
+        else:
+            key = tuple(rest) if sensor else path
+        groups.setdefault((key, same_text(stream.subject), stream.take), []).append(stream)
+    recordings = []
+    for group in groups.values():
+        try:
+            recordings += group if collide(group) else [join(group)]
+        except NoOverlap as error:
+            if not group[0].take:
+                raise
+            log.warning("%s Left out.", error.cause)
+    return _join_places(recordings)
+
+
+def _placed(stream: Recording, streams: list[Recording]) -> Recording:
+    """An earbud's or a watch's channels need a prefix where the phone was recorded too."""
+    path = stream.files[0]
+    alone = all(other.files[0].parent != path.parent for other in streams if other is not stream)
+    return stream if alone else prefixed(stream, path.stem.removesuffix("Motion"))
+
+
+def _join_places(recordings: list[Recording]) -> list[Recording]:
+    groups: dict[object, list[tuple[str, Recording]]] = {}
+    for recording in recordings:
+        rest = paths.sensor_and_rest(recording.files[0])[1] if recording.on_calendar else []
+        is_place = [word in paths.PLACES or word in ("left", "right") for word in rest]
+        place = "_".join(word for word, placed in zip(rest, is_place, strict=True) if placed)
+        others = tuple(word for word, placed in zip(rest, is_place, strict=True) if not placed)
+        key = (others, recording.subject, recording.take) if paths.PLACES & set(rest) else id(recording)
+        groups.setdefault(key, []).append((place, recording))
+    joined = []
+    for group in groups.values():
+        try:
+            apart = len(group) == 1 or len(dict(group)) < len(group)
+            placed = [recording if apart else prefixed(recording, place) for place, recording in group]
+            joined += placed if apart else [join(placed)]
+        except NoOverlap:  # then the word is part of an activity's name
+            joined += [recording for _, recording in group]
+    return joined

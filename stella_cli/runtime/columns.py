@@ -1,0 +1,200 @@
+"""A plan for reading a table: which column is the clock, the label, the subject, and which are channels."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Sequence
+
+import numpy as np
+
+from . import roles
+from .channels import QUANTITY_OF, SENSORS, listed, meaning, name_and_unit, plain, quantity_of, unit_named, words
+from .clock import DATE_TIME, ignore_clock, seconds_per_tick
+from .dialects import DIALECTS, PLAIN, Dialect
+from .errors import InputError
+from .layout import Layout, is_number
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "-", "--", "?", "inf", "-inf", "infinity", "ovf")
+_STATED_RATE = re.compile(r"(?:\bat|sampl\w*|rate|frequency|\bfs)[\s:=,;]*(\d+(?:\.\d+)?)\s*Hz", re.IGNORECASE)
+_SENSOR_OF = {"acceleration": "acc", "rotation": "gyro", "field": "mag"}
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user says about the files. It overrides what they say themselves, except for their rate."""
+
+    columns: Sequence[str] = ()
+    rename: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    rate_hz: float | None = None
+    channels: Sequence[str] = ()  # read as channels whatever their names suggest
+
+
+def pairs(text: str | None) -> dict[str, str]:
+    """`acc=g,gyro=deg/s` as a dictionary."""
+    items = [item.partition("=") for item in (text or "").split(",") if item.strip()]
+    if not all(key.strip() and sign for key, sign, _ in items):
+        raise InputError(f"{text!r} is not a list of NAME=VALUE.", "Write it like acc=g,gyro=deg/s.")
+    return {key.strip(): value.strip() for key, _, value in items}
+
+
+@dataclass
+class Plan:
+    origin: str
+    layout: Layout
+    dialect: Dialect
+    rate_hz: float | None  # for rows without a clock
+    channels: list[int] = field(default_factory=list)  # column numbers, as are the fields below
+    names: list[str] = field(default_factory=list)
+    units: list[str] = field(default_factory=list)
+    texts: dict[str, list[int]] = field(default_factory=dict)  # by role: label, subject, recording, sensor, split
+    clock: int | None = None
+    clock_kind: str = ""  # "number", "date" or "counter"; "unreadable" is refused by `check`
+    clock_unit: str = ""
+    ignored: list[str] = field(default_factory=list)
+
+    @property
+    def width(self) -> int:
+        """A line with fewer cells is torn."""
+        return 1 + max(self.clock or 0, *self.channels, *(c for columns in self.texts.values() for c in columns), 0)
+
+    def seconds_per_tick(self, ticks: np.ndarray) -> float | None:
+        """None if the clock only counts rows and their rate is unknown."""
+        if self.clock_kind == "counter":
+            return self.rate_hz and 1 / self.rate_hz
+        return seconds_per_tick(ticks, "s" if self.clock_kind == "date" else self.clock_unit, self.rate_hz, self.origin)
+
+    def check(self) -> None:
+        if self.clock is not None and self.clock_kind == "unreadable":
+            name, example = self.layout.names[self.clock], self.layout.rows[0][self.clock :][:1]
+            raise InputError(
+                f"The column {name!r} of {self.origin} holds times such as {listed(example)!r}, which do not tell one "
+                "sample from the next. A spreadsheet may have shortened them.",
+                ignore_clock(name),
+            )
+        meanings = [meaning(name) for name in self.names]
+        twice = [name for name in self.names if meanings.count(meaning(name)) > 1 and meaning(name).axis]
+        if twice or len(set(self.names)) < len(self.names):
+            raise InputError(
+                f"{self.origin} names a channel more than once: {listed(twice or self.names)}.",
+                "Give each column its own name, in the header or with --columns.",
+            )
+
+    def check_shared_times(self) -> None:
+        """Rows that share a time are one sensor's burst, unless an unused column shows that sensors take turns."""
+        for column, name in enumerate(self.layout.names):
+            cells = _cells(self.layout, column) if name in self.ignored else []
+            turns = sum(before != after for before, after in zip(cells, cells[1:]))
+            if 1 < len(set(cells)) <= len(cells) / 4 and turns > len(cells) / 2:
+                raise InputError(
+                    f"Rows of {self.origin} share times and take turns in {name!r}: {listed(sorted(set(cells)))}.",
+                    f"Say what that column is: --rename '{name}=sensor' (or =subject, or =recording).",
+                )
+
+
+def make_plan(layout: Layout, origin: str, hints: Hints, sensor: str = "") -> Plan:
+    """`sensor` is the one that the file's name mentions, for columns that are only called x, y and z."""
+    headers = [name_and_unit(header) for header in layout.names]
+    dialect = _dialect({plain(name) for name, _ in headers}, layout.preamble)
+    stated = {float(rate) for rate in _STATED_RATE.findall(layout.preamble)} - {0}
+    plan = Plan(origin, layout, dialect, dialect.rate_hz or (stated.pop() if len(stated) == 1 else hints.rate_hz))
+    rename = {plain(old): new for old, new in {**dialect.rename, **hints.rename}.items()}
+    by_role: dict[str, list[int]] = {}
+    ranks, units = {}, {}
+    for column, (header, (name, unit)) in enumerate(zip(layout.names, headers)):
+        new = rename.get(plain(header), rename.get(plain(name)))
+        if new:
+            name, unit = name_and_unit(new)[0], name_and_unit(new)[1] or unit
+        role = _role(column, name, unit, _cells(layout, column), hints) if new != "" else roles.OTHER
+        by_role.setdefault(role, []).append(column)
+        ranks[column] = (new is None, roles.rank(name))
+        if role == roles.TIME:
+            unit = unit or next(filter(None, map(_time_unit, reversed(words(name)))), "")
+            units[column] = _unit_of("time", hints.units) or unit or _unit_of("time", dialect.units)
+        elif not role:
+            if meaning(name).axis and not any(meaning(name)[:2]) and (sensor or quantity_of(unit) in _SENSOR_OF):
+                name = f"{sensor or _SENSOR_OF[quantity_of(unit)]}_{meaning(name).axis}"
+            plan.channels.append(column)
+            plan.names.append(name)
+            plan.units.append(_unit_of(name, hints.units) or unit or _unit_of(name, dialect.units))
+    for role in (roles.LABEL, roles.SUBJECT, roles.SENSOR, roles.PART):
+        plan.texts[role] = sorted(by_role.get(role, []), key=ranks.__getitem__)[:1]
+    plan.texts[roles.RECORDING] = by_role.get(roles.RECORDING, [])
+    _choose_clock(plan, sorted(by_role.get(roles.TIME, []), key=lambda column: ranks[column][0]), by_role)
+    plan.clock_unit = units.get(plan.clock, "") if plan.clock is not None else ""
+    used = {plan.clock, *plan.channels, *(column for columns in plan.texts.values() for column in columns)}
+    plan.ignored = [name for column, name in enumerate(layout.names) if column not in used and name]
+    return plan
+
+
+def with_units(names: Sequence[str], units: Sequence[str], given: dict[str, str]) -> tuple[str, ...]:
+    return tuple(_unit_of(name, given) or unit for name, unit in zip(names, units))
+
+
+def _dialect(names: set[str], preamble: str) -> Dialect:
+    fitting = (d for d in DIALECTS if names >= set(map(plain, d.has)) and d.says.lower() in preamble.lower())
+    return next(fitting, PLAIN)
+
+
+def _cells(layout: Layout, column: int) -> list[str]:
+    return [row[column] for row in layout.rows[:64] if column < len(row) and row[column].lower() not in MISSING]
+
+
+def _role(column: int, name: str, unit: str, cells: list[str], hints: Hints) -> str:
+    if name in hints.channels:
+        return ""
+    if not name:
+        return roles.COUNTER if column == 0 else roles.OTHER
+    role = roles.role_of(f"{name} ({unit})" if unit else name)
+    numbers = [cell for cell in cells if is_number(cell)]
+    if role in (roles.RECORDING, roles.SENSOR) and (words(name)[-1].isdigit() or len(set(numbers)) > 12):
+        return ""  # a reading, such as `position` or `sensor`
+    if not role and not meaning(name).axis and len(numbers) < len(cells) / 2:
+        return roles.TIME if DATE_TIME.fullmatch(cells[-1]) else roles.OTHER
+    return role
+
+
+def _time_unit(word: str) -> str:
+    return unit_named(word) if quantity_of(unit_named(word)) == "time" else ""
+
+
+def _unit_of(name: str, units: dict[str, str]) -> str:
+    """The unit given for this column, or else for its sensor."""
+    given = [unit for key, unit in units.items() if meaning(key) == meaning(name)]
+    given += [
+        unit for key, unit in units.items() if plain(key) in SENSORS and SENSORS[plain(key)] == meaning(name).sensor
+    ]
+    if not given:
+        return ""
+    quantity = "time" if name == "time" else QUANTITY_OF.get(meaning(name).sensor)
+    if not unit_named(given[0]) or quantity not in (None, quantity_of(unit_named(given[0]))):
+        raise InputError(
+            f"{given[0]!r} is not a known unit for {name}.",
+            "Use g, mg, m/s^2, rad/s, deg/s, mdps, uT, nT or gauss; for time, s, ms, us or ns.",
+        )
+    return unit_named(given[0])
+
+
+def _choose_clock(plan: Plan, clocks: list[int], by_role: dict[str, list[int]]) -> None:
+    """The first clock that moves; failing that, one that is readable; failing that, a count of the rows."""
+    kinds = {}
+    for column in clocks:
+        cells = _cells(plan.layout, column)[:16]
+        for kind, fits in (("number", is_number), ("date", DATE_TIME.fullmatch)):
+            if sum(bool(fits(cell)) for cell in cells) > len(cells) / 2:
+                kinds[column] = kind, len(set(cells)) > len(cells) / 2
+    if kinds:
+        plan.clock = max(kinds, key=lambda column: kinds[column][1])
+        plan.clock_kind = kinds[plan.clock][0]
+        return
+    for column in by_role.get(roles.COUNTER, []):
+        steps = np.diff([plan.layout.number(cell) for cell in _cells(plan.layout, column)[:16]])
+        if len(steps) and np.median(steps) == 1 and steps.min() > 0:
+            plan.clock, plan.clock_kind = column, "counter"
+            return
+        if len(steps) and not steps.any():  # it numbers the takes
+            plan.texts[roles.RECORDING].append(column)
+    unreadable = [column for column in clocks if _cells(plan.layout, column)]
+    if unreadable and plan.rate_hz is None:
+        plan.clock, plan.clock_kind = unreadable[-1], "unreadable"

@@ -1,0 +1,193 @@
+"""Live recognition: push samples in, get predictions out.
+
+    stream = Stream("my-bundle", channels=["ax", "ay", "az"], units={"acc": "g"})
+    for time, sample in sensor:
+        for prediction in stream.push(sample, time):
+            print(prediction.label, prediction.confidence)
+
+Predictions do not depend on how the samples are divided among pushes, so a whole file is just one large push.
+"""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple, Sequence
+
+import numpy as np
+
+from .bundle import Bundle
+from .channels import match, name_and_unit
+from .columns import with_units
+from .engines import Engine, open_engine
+from .errors import InputError
+from .scale import ScaleCheck
+from .windower import Windower
+
+_BATCH = 32
+_CHUNK_ROWS = 8192
+
+
+class Prediction(NamedTuple):
+    start_s: float  # since the first sample
+    end_s: float
+    label: str
+    confidence: float
+    probabilities: np.ndarray  # in the order of the manifest's labels
+    embedding: np.ndarray | None
+
+
+class Stream:
+    def __init__(
+        self,
+        bundle: Bundle | str | Path,
+        *,
+        channels: Sequence[str] | None = None,
+        units: dict[str, str] | None = None,
+        rate_hz: float | None = None,
+        stride_s: float | None = None,
+        check_scale: bool = True,
+        threads: int | None = None,
+        engine: Engine | None = None,
+    ) -> None:
+        """`channels` name a sample's values (by default the model's), and `units` go by channel or sensor.
+
+        `rate_hz` is that of samples pushed without times (by default the model's).
+        """
+        self.bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
+        self.manifest = manifest = self.bundle.manifest
+        self.stride_s = manifest.stride_s if stride_s is None else stride_s
+        if not 1 <= self.stride_s * manifest.rate_hz * 1.001 < 1e12:
+            raise InputError(
+                f"A stride of {self.stride_s:g} s does not fit samples that come every {1 / manifest.rate_hz:g} s.",
+                "Give a --stride of at least one sample.",
+            )
+        self._check_scale = check_scale
+        self._windower = Windower(manifest.rate_hz, manifest.window_samples, self.stride_s)
+        self._rows: list[Any] = []  # single samples wait here until a window may be due, which is far cheaper
+        self._times: list[float] = []
+        self._latest = self._due = -math.inf
+        self._untimed = 0
+        named = [name_and_unit(name) for name in (manifest.channels if channels is None else channels)]
+        names = [name for name, _ in named]
+        self.expect(names, with_units(names, [unit for _, unit in named], units or {}), rate_hz)
+        self.engine = engine or open_engine(self.bundle.model_path, threads=threads)
+
+    def expect(
+        self, channels: Sequence[str], units: Sequence[str], rate_hz: float | None = None, origin: str = "the stream"
+    ) -> None:
+        """Describe the samples to come, before the first push or after `finish`."""
+        manifest = self.manifest
+        if rate_hz is not None and not 0 < rate_hz < math.inf:
+            raise InputError(f"{rate_hz} is not a sampling rate.", "Give a positive number of samples a second.")
+        self._mapping = match(manifest.channels, manifest.units, channels, units, origin)
+        self._scale = ScaleCheck(
+            manifest.channels, manifest.units, manifest.channel_mean, manifest.channel_std, self._mapping.stated
+        )
+        self._width, self._rate_hz, self._origin = len(channels), rate_hz or manifest.rate_hz, origin
+
+    def push(self, samples: Any, times: Any = None) -> list[Prediction]:
+        """One sample and its time in seconds, or [rows, channels] and their times. Returns the windows completed."""
+        if not len(samples):
+            return []
+        if hasattr(samples[0], "__len__"):
+            return self._drain() + self._push_block(samples, times)
+        if len(samples) != self._width:
+            raise self._wrong_shape()
+        if times is None:
+            self._windower.source_hz = self._rate_hz
+            times = self._untimed / self._rate_hz
+            self._untimed += 1
+        self._rows.append(samples.tolist() if isinstance(samples, np.ndarray) else tuple(samples))
+        self._times.append(times)
+        waiting = self._latest < times < self._due and len(self._times) < _CHUNK_ROWS
+        self._latest = times
+        return [] if waiting else self._drain()
+
+    def finish(self) -> list[Prediction]:
+        """End the recording. Later samples begin another, and no window spans the two."""
+        predictions = self._drain() + self._predict(self._windower.finish())
+        self._due = -math.inf
+        if self._check_scale:
+            self._scale.judge(self._origin)
+        return predictions
+
+    def restart_clock(self) -> None:
+        """After `finish`: count `start_s` from the next sample."""
+        self._windower = Windower(self.manifest.rate_hz, self.manifest.window_samples, self.stride_s)
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wrong_shape(self) -> InputError:
+        return InputError(
+            f"Each sample must have {self._width} values, and one time if times are given.",
+            "Push [rows, channels], and name the channels when opening the stream.",
+        )
+
+    def _drain(self) -> list[Prediction]:
+        rows, times, self._rows, self._times = self._rows, self._times, [], []
+        return self._push_block(rows, times) if rows else []
+
+    def _push_block(self, samples: Any, times: Any) -> list[Prediction]:
+        try:
+            values = np.asarray(samples, dtype=np.float32)
+            if times is None:
+                self._windower.source_hz = self._rate_hz
+                times = np.arange(self._untimed, self._untimed + len(values)) / self._rate_hz
+                self._untimed += len(values)
+            times = np.asarray(times, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise self._wrong_shape() from error
+        if values.shape[1:] != (self._width,) or times.shape != values.shape[:1]:
+            raise self._wrong_shape()
+        predictions = []
+        for first in range(0, len(values), _CHUNK_ROWS):
+            chunk = slice(first, first + _CHUNK_ROWS)
+            predictions += self._predict(self._windower.push(times[chunk], self._mapping.apply(values[chunk])))
+        self._latest, self._due = float(times[-1]), self._windower.due
+        return predictions
+
+    def _predict(self, windows: Iterator[tuple[float, np.ndarray]]) -> list[Prediction]:
+        predictions: list[Prediction] = []
+        batch = []
+        for window in windows:
+            batch.append(window)
+            if len(batch) == (self.engine.fixed_batch or _BATCH):
+                predictions += self._run(batch)
+                batch = []
+        return predictions + self._run(batch) if batch else predictions
+
+    def _run(self, batch: list[tuple[float, np.ndarray]]) -> list[Prediction]:
+        windows = np.empty((len(batch), *batch[0][1].shape), dtype=np.float32)
+        for row, (_, window) in enumerate(batch):
+            windows[row] = window
+        if self._check_scale:
+            self._scale.add(windows, self._origin)
+        outputs = self.engine.run({"window": windows})
+        labels, length_s = self.manifest.labels, self.manifest.window_s
+        scores, embeddings = outputs.get("scores"), outputs.get("embedding")
+        if scores is None or scores.shape != (len(windows), len(labels)):
+            raise InputError(
+                f"The model in {self.bundle.folder} does not give a score for each of its {len(labels)} labels.",
+                "Use a bundle from `stella export` (without --front-end) or `stella quantize`.",
+            )
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
+        odds /= odds.sum(axis=1, keepdims=True)
+        return [
+            Prediction(
+                start_s,
+                start_s + length_s,
+                labels[best],
+                float(odds[row, best]),
+                odds[row],
+                None if embeddings is None else embeddings[row],
+            )
+            for row, ((start_s, _), best) in enumerate(zip(batch, odds.argmax(axis=1).tolist()))
+        ]
