@@ -38,8 +38,7 @@ def predict(
     output = "json" if as_json else form
     with Stream(found, stride_s=stride, check_scale=not any_scale, threads=threads) as stream:
         if str(file) == "-" or file.is_fifo() or file.is_char_device():
-            with sys.stdin.buffer if str(file) == "-" else file.open("rb") as source:
-                lines.serve(stream, source, spec.hints(), output)
+            lines.serve(stream, file, spec.hints(), output)
         else:
             from stella_cli.data.prediction import predict_files
 

@@ -1,6 +1,7 @@
 """Recordings as read, brought to one set of channels, units, subjects and labels."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 
@@ -193,7 +194,12 @@ def _gravity(recording: Recording, columns: list[int]) -> float | None:
 
 def _spellings(counts: Counter[str]) -> dict[str, str]:
     """The commonest way that each name is written."""
-    return {same_text(text): text.strip() for text, _ in reversed(counts.most_common())}
+    return {same_text(text): _tidy(text) for text, _ in reversed(counts.most_common())}
+
+
+def _tidy(text: str) -> str:
+    """Spreadsheets write 12 as 12.0, and macOS writes an accent apart from its letter."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text.strip()))
 
 
 def _settle_labels(recordings: list[Recording], spec: DataSpec) -> list[str]:
@@ -209,7 +215,7 @@ def _settle_labels(recordings: list[Recording], spec: DataSpec) -> list[str]:
         starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
         sizes = np.diff(starts, append=len(codes))
         given = [recording.label_names[code] if code != UNLABELLED else "" for code in codes[starts].tolist()]
-        texts = [renamed.get(same_text(text), re.sub(r"^(-?\d+)\.0+$", r"\1", text)) for text in given]
+        texts = [renamed.get(same_text(text), text) for text in given]
         for text, size in zip(texts, sizes.tolist(), strict=True):
             counts[text] += size
         runs.append((texts, sizes))

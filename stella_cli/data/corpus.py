@@ -1,8 +1,11 @@
 """All recordings at one rate, with one set of channels and labels, cached as a file that windows are views of."""
 
 import hashlib
+import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,7 +19,7 @@ from stella_cli.data.source import stamp
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.resample import Resampler
-from stella_cli.workspace import Workspace, key_of, read_json, write_json
+from stella_cli.workspace import Workspace, file_sha256, key_of, write_json
 
 _CHUNK_ROWS = 1 << 17
 
@@ -28,7 +31,6 @@ class Origin:
     name: str
     subject: str
     part: str
-    digest: str  # of its resampled values
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Corpus:
     copies: list[list[int]]  # pairs of recordings: the longer, and its copy
     labels: list[str]
     rate_hz: float
+    digest: str = ""  # of the samples and the bouts
 
     def subjects_of(self, bouts: Bouts) -> np.ndarray:
         return np.array([recording.subject for recording in self.recordings])[bouts.recordings]
@@ -75,15 +78,27 @@ class Corpus:
 def load_corpus(spec: DataSpec, rate_hz: float | None, workspace: Workspace) -> Corpus:
     spec = spec.model_copy(update={"path": spec.path or downloaded(spec.reader, workspace)})
     key = key_of(_reading_code(), spec.model_dump(), spec.path and stamp(spec.path), rate_hz)
-    folder = workspace.entry("data", key, lambda draft: _build(spec, rate_hz, draft))
-    facts = read_json(folder / "corpus.json")
+    build = partial(_build, spec, rate_hz)
+    folder = workspace.entry("data", key, build)
     try:
-        bouts = Bouts(*np.load(folder / "bouts.npy"))
-        samples = np.memmap(folder / "samples.f32", np.float32, "r", shape=(bouts.ends[-1], len(facts["channels"])))
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{folder} is damaged ({error}).", "Delete that folder and run again.") from error
-    recordings = [Origin(**origin) for origin in facts.pop("recordings")]
-    return Corpus(np.asarray(samples), bouts, recordings, **facts)
+        return _open(folder)
+    except (OSError, ValueError, LookupError, TypeError):
+        log.warning("The cached copy of the recordings is damaged; reading them again.")
+        shutil.rmtree(folder, ignore_errors=True)
+        return _open(workspace.entry("data", key, build))
+
+
+def _open(folder: Path) -> Corpus:
+    facts = json.loads((folder / "corpus.json").read_bytes())
+    if facts["digest"] != _digest(folder):
+        raise ValueError(f"{folder} has changed")
+    bouts = Bouts(*np.load(folder / "bouts.npy"))
+    samples = np.memmap(folder / "samples.f32", np.float32, "r", shape=(bouts.ends[-1], len(facts["channels"])))
+    return Corpus(np.asarray(samples), bouts, [Origin(**origin) for origin in facts.pop("recordings")], **facts)
+
+
+def _digest(folder: Path) -> str:
+    return key_of(file_sha256(folder / "samples.f32"), file_sha256(folder / "bouts.npy"))
 
 
 def _reading_code() -> str:
@@ -113,14 +128,15 @@ def _build(spec: DataSpec, rate_hz: float | None, folder: Path) -> None:
     with (folder / "samples.f32").open("wb") as file:
         writer = _Writer(file, rate_hz)
         for number, recording in enumerate(collection.recordings):
-            rows_before, digest = writer.rows, writer.add(recording, number)
-            facts["recordings"].append(asdict(Origin(recording.name, recording.subject, recording.part, digest)))
+            rows_before = writer.rows
+            writer.add(recording, number)
+            facts["recordings"].append(asdict(Origin(recording.name, recording.subject, recording.part)))
             if writer.rows == rows_before:
                 log.warning("No row of %s has a value in every channel.", recording.name)
     if not writer.rows:
         raise InputError(f"No row of {spec.path} has a value in every channel.", "Choose fewer, with data.channels.")
     np.save(folder / "bouts.npy", writer.bouts())
-    write_json(folder / "corpus.json", facts)
+    write_json(folder / "corpus.json", facts | {"digest": _digest(folder)})
 
 
 class _Writer:
@@ -130,17 +146,14 @@ class _Writer:
         self._stretch = -1
         self._beginnings: list[np.ndarray] = []  # columns of (start, label, stretch, recording)
 
-    def add(self, recording: Recording, number: int) -> str:
-        digest = hashlib.sha256()
+    def add(self, recording: Recording, number: int) -> None:
         for begins, samples, labels in resampled(recording, self._rate_hz):
             self._stretch += begins
             changes = np.flatnonzero(np.diff(labels, prepend=UNLABELLED - 1))
             columns = np.broadcast_arrays(self.rows + changes, labels[changes], self._stretch, number)
             self._beginnings.append(np.array(columns, dtype=np.int64))
             self._file.write(samples.data)
-            digest.update(samples.data)
             self.rows += len(samples)
-        return digest.hexdigest()[:16]
 
     def bouts(self) -> np.ndarray:
         columns = np.concatenate(self._beginnings, axis=1)

@@ -105,10 +105,10 @@ def prepare(profile: Profile, workspace: Workspace) -> Prepared:
         channel_std=tuple(std),
         rate_hz=corpus.rate_hz,
         window_samples=length,
-        devices=_devices(corpus.channels),
+        devices=devices_of(corpus.channels),
     )
     digests = [_digest(windows) for windows in (train, validation, test)]
-    content = [(recording.subject, recording.digest) for recording in corpus.recordings]
+    content = [corpus.digest, [recording.subject for recording in corpus.recordings]]
     return Prepared(
         signature, train, validation, test, key_of(signature.model_dump(), content, digests), parts.held_out
     )
@@ -216,7 +216,7 @@ def _statistics(corpus: Corpus, bouts: Bouts) -> tuple[list[float], list[float]]
     return mean.tolist(), np.where(std > 1e-6 * np.abs(mean), std, 1.0).tolist()
 
 
-def _devices(channels: list[str]) -> tuple[tuple[tuple[int, int, int], ...], ...]:
+def devices_of(channels: list[str]) -> tuple[tuple[tuple[int, int, int], ...], ...]:
     """Only known vector sensors count: x, y and z may as well be angles or part of a quaternion."""
     groups = names.triples(channels)
     devices: dict[str, list[tuple[int, int, int]]] = {}

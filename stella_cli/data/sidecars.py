@@ -19,12 +19,13 @@ from stella_cli.runtime.clock import DAY_S, Calendar, is_epoch
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import Layout
 
-_FILE_NAMES = {"path", "file", "filename", "filepath", "relpath", "relativepath", "csv"}
+_FILE_NAMES = {"path", "file", "filename", "filepath", "relpath", "relativepath", "csv", "videouid"}
+_MOMENT = "timestampsec"  # HiT-HAR's tables label moments; each stands for the second around it
 _EDGES = {"start": "start", "begin": "start", "onset": "start", "from": "start"}
 _EDGES |= {"end": "end", "stop": "end", "offset": "end", "to": "end", "finish": "end", "duration": "duration"}
 _ROW_WORDS = {"row", "sample", "index", "idx"}
 _MOST_ROWS = 2_000_000
-ROWS = "rows"
+ROWS, MOMENTS = "rows", "moments"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Note:
 class Sidecar:
     path: PurePosixPath
     notes: list[Note]
-    unit: str = ""  # of start and end: a unit of time, ROWS, or "" where it is not stated
+    unit: str = ""  # of start and end: a unit of time, ROWS, MOMENTS, or "" where it is not stated
     dates_in_doubt: bool = False
 
 
@@ -63,7 +64,7 @@ def read_sidecar(member: Member, others: set[str], rename: dict[str, str]) -> Si
             columns.setdefault(_role(names[column]), column)
         if not columns.keys() & {roles.LABEL, roles.SUBJECT}:
             continue
-        timed = "start" in columns and bool(columns.keys() & {"end", "duration"})
+        timed = _is_timed(columns) or columns.keys() >= {"file", _MOMENT}
         if "file" in columns and not timed:
             files = [
                 cells[columns["file"]] for cells in map(layout.cells, lines[skipped + 1 :]) if cells[columns["file"] :]
@@ -76,7 +77,13 @@ def read_sidecar(member: Member, others: set[str], rename: dict[str, str]) -> Si
     return None
 
 
+def _is_timed(columns: dict[str, int]) -> bool:
+    return "start" in columns and bool(columns.keys() & {"end", "duration"})
+
+
 def _role(name: str) -> str:
+    if plain(name) in (_MOMENT, "source"):
+        return plain(name)
     edge = next((_EDGES[word] for word in words(name) if word in _EDGES), None)
     return "file" if plain(name) in _FILE_NAMES else edge or roles.role_of(name)
 
@@ -85,17 +92,22 @@ def _table(member: Member, skipped: int, layout: Layout, names: list[str], colum
     lines = head(member, _MOST_ROWS + 1)
     if len(lines) > _MOST_ROWS:
         raise InputError(f"{member} has more than {_MOST_ROWS:,} rows.", "Put the labels in a column of the data.")
-    calendar, notes, unit = Calendar(), [], ""
-    timed = "start" in columns and bool(columns.keys() & {"end", "duration"})
+    calendar, notes, unit, model_labelled = Calendar(), [], "", 0
+    timed = _is_timed(columns)
     for word in words(names[columns["start"]]) if timed else ():
         unit = ROWS if word in _ROW_WORDS else unit_named(word) if quantity_of(unit_named(word)) == "time" else unit
-    for number, row in enumerate(csv.reader(lines[skipped:], delimiter=layout.separator), skipped + 1):
+    try:
+        rows = list(csv.reader(lines[skipped:], delimiter=layout.separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(f"{member} cannot be read as a table ({error}).", "Check its quotation marks.") from error
+    for number, row in enumerate(rows, skipped + 1):
         cell = {role: row[column].strip() for role, column in columns.items() if column < len(row)}.get
         if "\ufffd" in "".join(row):
             raise InputError(f"Line {number} of {member} is not UTF-8 text.", "Save the file as UTF-8.")
         if not any(cell(role, "").strip("-") for role in (roles.LABEL, roles.SUBJECT)):
             continue
-        note = Note(*(cell(role, "") for role in (roles.LABEL, "file", roles.SUBJECT, roles.RECORDING, roles.PART)))
+        label, file, subject = cell(roles.LABEL, ""), cell("file", ""), cell(roles.SUBJECT, "")
+        note = Note(label, file, subject, cell(roles.RECORDING, ""), cell(roles.PART, ""))
         if timed:
             texts = cell("start", ""), cell("end" if "end" in columns else "duration", "")
             start, end = (_moment(text, layout, calendar) for text in texts)
@@ -106,7 +118,15 @@ def _table(member: Member, skipped: int, layout: Layout, names: list[str], colum
                     "Give seconds, or times such as 2024-02-01 12:00:05, with the start first.",
                 )
             note, unit = replace(note, start=start, end=end), "s" if ":" in texts[0] else unit
+        elif _MOMENT in columns:
+            if math.isnan(time := layout.number(cell(_MOMENT, ""))):
+                raise InputError(f"Line {number} of {member} has no time.", "Give seconds from the recording's start.")
+            part, unit = note.part or member.path.stem, MOMENTS
+            note = replace(note, file=note.file.removeprefix("'"), part=part, start=time - 0.5, end=time + 0.5)
+        model_labelled += cell("source") == "model-labelled"
         notes.append(note)
+    if model_labelled:
+        log.warning("%d of the %d labels in %s are model-labelled.", model_labelled, len(notes), member)
     return Sidecar(member.path, notes, unit, calendar.ambiguous)
 
 
@@ -161,12 +181,12 @@ def apply_sidecar(sidecar: Sidecar, recordings: list[Recording]) -> None:
         unmatched += [] if chosen else [file or take or subject]
         for recording in chosen:
             found.setdefault(id(recording), (recording, []))[1].extend(notes)
-    if not found:
+    if not found and sidecar.notes and sidecar.unit != MOMENTS:
         raise InputError(f"{sidecar.path} names none of the recordings: {listed(unmatched, 3)}.", "Correct its names.")
     if unmatched:
         log.warning("%s names recordings that are not there: %s.", sidecar.path, listed(unmatched, 3))
     labelled = [_apply(sidecar, notes, recording) for recording, notes in found.values()]
-    if not any(labelled) and any(note.label for note in sidecar.notes):
+    if found and not any(labelled) and any(note.label for note in sidecar.notes):
         raise InputError(
             f"No interval of {sidecar.path} falls within its recording.",
             "Give seconds from the recording's start, or times on its clock and in its time zone.",
@@ -230,10 +250,10 @@ def _apply(sidecar: Sidecar, notes: list[Note], recording: Recording) -> bool:
         return True
     edges = np.array([(note.start, note.end) for note in notes])
     rows = np.clip(edges, 0, len(recording.values)) if sidecar.unit == ROWS else _rows_at(edges, sidecar, recording)
-    return label_spans(recording, [note.label for note in notes], rows.astype(np.int64))
+    return _label_spans(recording, [note.label for note in notes], rows.astype(np.int64))
 
 
-def label_spans(recording: Recording, labels: list[str], rows: np.ndarray) -> bool:
+def _label_spans(recording: Recording, labels: list[str], rows: np.ndarray) -> bool:
     """Lay labels over [first, end) ranges of rows. Where two different ones overlap, neither is trusted."""
     old = list(recording.label_names)
     recording.label_names, codes = label_codes(old + labels, recording.name)
@@ -251,6 +271,8 @@ def _rows_at(edges: np.ndarray, sidecar: Sidecar, recording: Recording) -> np.nd
     times = recording.times
     if times is None:
         times = np.arange(len(recording.values)) / required_rate(recording)
+    if sidecar.unit == MOMENTS:
+        return np.searchsorted(times, edges + (times[0] if recording.on_calendar else 0))
     if (np.diff(times) < -1).any():
         raise InputError(f"The clock of {recording.name} goes back, so {sidecar.path} is ambiguous.", "Split the file.")
     if sidecar.dates_in_doubt != recording.dates_in_doubt and is_epoch(edges[0, 0]):

@@ -1,5 +1,6 @@
 """The files behind `--data`, whether it is one file, a folder or a zip. A zip's own names never reach the disk."""
 
+import hashlib
 import shutil
 import tempfile
 import zipfile
@@ -48,6 +49,10 @@ class Member:
         with self.open() as stream:
             return stream.read(most)
 
+    def sha256(self) -> str:
+        with self.open() as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
+
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
         if self.file:
@@ -92,7 +97,9 @@ def open_source(path: Path) -> Iterator[list[Member]]:
     with ExitStack() as stack:
         members = []
         for file in files_under(path):
-            member = Member(PurePosixPath(file.relative_to(root)), file.stat().st_size, partial(file.open, "rb"), file)
+            member = Member(
+                PurePosixPath(file.relative_to(root)), file.stat().st_size, partial(_open_binary, file), file
+            )
             if member.size > MOST_BYTES:
                 raise InputError(f"{file} is larger than {MOST_BYTES // 10**9} GB.", "Split it into several files.")
             if member.suffix == ".zip":
@@ -134,6 +141,10 @@ def _unzipped(
         else:
             members.append(member)
     return members
+
+
+def _open_binary(file: Path) -> IO[bytes]:
+    return file.open("rb")
 
 
 def _is_hidden(name: str) -> bool:

@@ -85,7 +85,7 @@ def write_profile(path: Path, spec: DataSpec, summary: dict[str, Any]) -> None:
     )
     labels = tomlkit.table().add(tomlkit.comment('A language model reads these, so use words. "" leaves a label out.'))
     labels.update(spec.labels | {label: label for label in summary["labels"] if label not in spec.labels.values()})
-    document["data"]["labels"] = labels  # type: ignore[index]
+    document["data"]["labels"] = labels
     split = tomlkit.table().add(tomlkit.comment("With none named, the last subjects are held out."))
     split.update(test_subjects=[], validation_subjects=[])
     document.update(split=split, window={"length": "2s", "stride": "1s", "rate": f"{summary['rate_hz']:g}Hz"})

@@ -46,7 +46,7 @@ def _text(member: Member) -> Iterator[IO[str]]:
         yield io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
 
 
-def head(member: Member, count: int | None = HEAD_LINES) -> list[str]:
+def head(member: Member, count: int = HEAD_LINES) -> list[str]:
     with _text(member) as text:
         return list(itertools.islice(iter(lambda: text.readline(LONGEST_LINE), ""), count))
 
@@ -125,7 +125,7 @@ class TableReader:
             for _ in range(layout.first_row):
                 text.readline(LONGEST_LINE)
             while block := text.read(_BLOCK_CHARACTERS) + text.readline(LONGEST_LINE):
-                if plan.clock is None and member.size < _BLOCK_CHARACTERS:
+                if plan.clock is None and member.size < _BLOCK_CHARACTERS and "\n\n" in block:
                     rows.capture_rows = _capture_rows(block)
                 encoded = block.replace("\u2212", "-").replace("\0", "").encode()
                 if layout.is_csv and _quotes_are_plain(encoded, layout.separator):
@@ -152,8 +152,12 @@ def _quotes_are_plain(block: bytes, separator: str) -> bool:
 
 def _capture_rows(block: str) -> int:
     """Serial loggers print a blank line after each capture of a fixed length."""
-    sizes = [part.strip().count("\n") + 1 for part in block.split("\n\n") if part.strip()]
-    return sizes[0] if len(sizes) > 2 and len(set(sizes[:-1])) == 1 and sizes[-1] <= sizes[0] >= 16 else 0
+    lines = block.split("\n")
+    filled = np.fromiter(map(bool, map(str.strip, lines)), dtype=bool, count=len(lines))
+    edges = np.unique(filled.cumsum()[~filled])
+    size = int(np.bincount(np.diff(edges, prepend=0), minlength=1).argmax())
+    whole = np.arange(size, filled.sum(), size) if size >= 16 else ()
+    return size if len(whole) > 1 and np.isin(whole, edges).all() else 0
 
 
 @dataclass

@@ -19,16 +19,16 @@ _UNITS = {
     "g": ("acceleration", STANDARD_GRAVITY, "gs g's gn"),
     "mg": ("acceleration", STANDARD_GRAVITY / 1000, "millig milli-g"),
     "rad/s": ("rotation", 1.0, "rads rad/sec rads-1 radps"),
-    "deg/s": ("rotation", math.pi / 180, "dps °/s º/s deg/sec degs degrees/s degrees/sec degps"),
+    "deg/s": ("rotation", math.pi / 180, "dps °/s o/s deg/sec degs degrees/s degrees/sec degps"),
     "mdps": ("rotation", math.pi / 180_000, "mdeg/s"),
-    "uT": ("field", 1.0, "µt μt microtesla"),
+    "uT": ("field", 1.0, "μt microtesla"),
     "nT": ("field", 1e-3, ""),
     "gauss": ("field", 100.0, ""),
     "mgauss": ("field", 0.1, ""),
     "T": ("field", 1e6, "tesla"),
     "s": ("time", 1.0, "sec secs second seconds"),
     "ms": ("time", 1e-3, "msec millis millisecond milliseconds"),
-    "us": ("time", 1e-6, "µs μs usec micros microsecond microseconds"),
+    "us": ("time", 1e-6, "μs usec micros microsecond microseconds"),
     "ns": ("time", 1e-9, "nsec nanos nanosecond nanoseconds"),
     "min": ("time", 60.0, "minutes"),
 }
@@ -45,13 +45,13 @@ QUANTITY_OF = {"acc": "acceleration", "linear_acc": "acceleration", "gravity": "
 QUANTITY_OF.update(gyro="rotation", mag="field")
 _BRACKETED = re.compile(r"(.*?)[\s_]*[(\[]([^()\[\]]*)[)\]]")
 _SUFFIXED = re.compile(r"(.+?)[\s_]+(m_s2|rad_s|deg_s|[^\s_]+)", re.IGNORECASE)
-LONGEST_NAME = 200
+_LONGEST_NAME = 200
 AXES = ("x", "y", "z")
 
 
 def unit_named(text: str) -> str:
     """Our spelling of a unit; "" if it is not one that we know."""
-    return _SPELLINGS.get(re.sub(r"[\s^·]", "", text.lower().replace("²", "2").replace("_", "/")), "")
+    return _SPELLINGS.get(re.sub(r"[\s^·]", "", unicodedata.normalize("NFKC", text).lower().replace("_", "/")), "")
 
 
 def quantity_of(unit: str) -> str:
@@ -67,7 +67,7 @@ def conversion(source: str, target: str) -> float | None:
 
 def name_and_unit(header: str) -> tuple[str, str]:
     """`Acc X (m/s²)` is ("Acc X", "m/s^2"); `gyro_z_dps` is ("gyro_z", "deg/s")."""
-    header = " ".join(header.split())[:LONGEST_NAME]
+    header = " ".join(unicodedata.normalize("NFKC", header[:_LONGEST_NAME]).split())
     bracketed = _BRACKETED.fullmatch(header)
     if bracketed and bracketed[1] and unit_named(bracketed[2]):
         name, unit = bracketed[1], unit_named(bracketed[2])
@@ -99,6 +99,10 @@ class Meaning(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def meaning(name: str) -> Meaning:
+    aside = _BRACKETED.fullmatch(name[:_LONGEST_NAME])
+    if aside and aside[1] and meaning(aside[1]).axis:  # the m of `x (m)` is no magnetometer
+        own = meaning(aside[1])
+        return own._replace(place=own.place + plain(aside[2]))
     rest = [word for word in words(name) if word != "axis"]
     axis = next((word for word in reversed(rest) if word in AXES), "")
     if axis:

@@ -13,6 +13,7 @@ from .errors import InputError
 from .resample import gap_limit
 
 DAY_S = 86400.0
+_FASTEST_HZ = 30_000
 _UNITS_S = (1.0, 1e-3, 1e-6, 1e-9)
 # Up to the minute, the seconds, and whatever follows them (AM, a zone).
 DATE_TIME = re.compile(r"([^:]*\d:\d\d):(\d\d(?:[.,:]\d+)?)([^\d.,:].*|)", re.ASCII)
@@ -29,21 +30,22 @@ def is_epoch(seconds: float) -> bool:
 
 
 def seconds_per_tick(ticks: np.ndarray, unit: str, rate_hz: float | None, origin: str) -> float:
-    """The size of a numeric clock's unit: as stated, else the only one that gives a believable rate."""
-    if unit:
-        return conversion(unit, "s") or 1.0
+    """The size of a numeric clock's unit: as stated, if believable; else the only one whose rate is."""
+    stated = conversion(unit, "s") or 1.0
     ticks = ticks[np.isfinite(ticks)]
     steps = np.abs(np.diff(ticks))
     if not steps.any():
         if len(ticks) > 1:
             raise InputError(f"The time in {origin} never changes.", ignore_clock("time"))
-        return 1.0
+        return stated
     moving = np.sort(steps[steps > 0])
     # The mean allows for samples that share a time or come in bursts; gaps are left out of it.
     step = float(steps[steps <= 2 * moving[int(0.9 * (len(moving) - 1))]].mean())
+    if unit and step * stated >= 1 / _FASTEST_HZ:
+        return stated
     level = float(np.median(ticks))
     for size in _UNITS_S:
-        if is_epoch(level * size) and 0.1 <= 1 / (step * size) <= 50_000:
+        if is_epoch(level * size) and 0.1 <= 1 / (step * size) <= _FASTEST_HZ:
             return size
     if 25_000 < level < 80_000 and step < 1e-5:  # a spreadsheet's day numbers
         return DAY_S

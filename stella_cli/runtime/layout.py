@@ -12,7 +12,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Sequence
 
-from .channels import SENSORS, meaning, plain, unit_named
+from .channels import SENSORS, meaning, name_and_unit, plain, unit_named
 from .errors import InputError
 from .roles import role_of
 
@@ -153,7 +153,7 @@ def _header(rows: list[list[str]]) -> list[str]:
         )
     for row in rows[main + 1 :]:
         for index, cell in enumerate(row[: len(names)]):
-            if unit_named(cell.strip("()[]")):
+            if unit_named(cell.strip("()[]")) and not name_and_unit(names[index])[1]:
                 names[index] += f" ({cell.strip('()[]')})"
     return names
 

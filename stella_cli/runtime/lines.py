@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import codecs
 import csv
-import io
 import json
 import logging
 import math
@@ -16,13 +15,16 @@ import os
 import re
 import sys
 from dataclasses import replace
-from typing import Any, Iterable, Iterator, TextIO
+from pathlib import Path
+from typing import Any, Callable, Iterable, Iterator, TextIO
 
 import numpy as np
 
 from . import roles
+from .bundle import Bundle
 from .clock import Calendar
 from .columns import Hints, Plan, make_plan, pairs
+from .engines import Engine
 from .errors import InputError, StellaError
 from .layout import HEAD_LINES, LONGEST_LINE, find_layout, is_number
 from .stream import Prediction, Stream
@@ -33,7 +35,7 @@ _ORIGIN = "the input"
 _SETTLING_ROWS = 16
 
 
-def read_lines(source: io.BufferedIOBase) -> Iterator[list[str]]:
+def read_lines(source: Any) -> Iterator[list[str]]:
     """The whole lines that have arrived, without waiting for more. An endless line is cut short."""
     decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
     rest = ""
@@ -175,15 +177,18 @@ def write(batches: Iterable[list[dict[str, Any]]], out: TextIO, form: str, **hea
         )
 
 
-def serve(stream: Stream, source: Any, hints: Hints, form: str) -> None:
-    """Read lines from the binary file `source` until it ends, and write predictions to standard output."""
-    batches = (list(map(record, batch)) for batch in predict_lines(stream, read_lines(source), hints))
-    write(batches, sys.stdout, form, bundle=str(stream.bundle.folder))
+def serve(stream: Stream, source: Path, hints: Hints, form: str) -> None:
+    """Read lines from `source` (- is standard input) until it ends, and write predictions to standard output."""
+    with sys.stdin.buffer if str(source) == "-" else source.open("rb") as file:
+        batches = (list(map(record, batch)) for batch in predict_lines(stream, read_lines(file), hints))
+        write(batches, sys.stdout, form, bundle=str(stream.bundle.folder))
 
 
-def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description="Read sample lines from standard input and write predictions.")
+def main(arguments: list[str] | None = None, open_engine: Callable[[Path], Engine] | None = None) -> int:
+    """`open_engine` loads the model's file, where the CPU with ONNX Runtime is not what should run it."""
+    parser = argparse.ArgumentParser(description="Read sample lines and write predictions.")
     parser.add_argument("bundle")
+    parser.add_argument("file", nargs="?", default="-", help="a text file or serial port; by default standard input")
     parser.add_argument("--format", choices=FORMATS, default="csv")
     parser.add_argument("--stride", type=float, help="seconds between predictions")
     parser.add_argument("--rate", type=float, help="samples a second, for lines without a time")
@@ -196,13 +201,16 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         columns = [name.strip() for name in options.columns.split(",") if options.columns]
         hints = Hints(columns, pairs(options.rename), pairs(options.units), options.rate)
+        bundle = Bundle.open(options.bundle)
+        engine = open_engine(bundle.model_path) if open_engine else None
+        checked = not options.any_scale
         with Stream(
-            options.bundle, stride_s=options.stride, check_scale=not options.any_scale, threads=options.threads
+            bundle, stride_s=options.stride, check_scale=checked, threads=options.threads, engine=engine
         ) as stream:
-            serve(stream, sys.stdin.buffer, hints, options.format)
-    except StellaError as error:
+            serve(stream, Path(options.file), hints, options.format)
+    except (StellaError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        return error.exit_code
+        return InputError.exit_code
     except KeyboardInterrupt:
         return 130
     return 0

@@ -10,6 +10,7 @@ Predictions do not depend on how the samples are divided among pushes, so a whol
 
 from __future__ import annotations
 
+import logging
 import math
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple, Sequence
@@ -62,6 +63,8 @@ class Stream:
                 f"A stride of {self.stride_s:g} s does not fit samples that come every {1 / manifest.rate_hz:g} s.",
                 "Give a --stride of at least one sample.",
             )
+        if manifest.model.get("random_weights"):
+            logging.getLogger("stella").warning("This bundle is for timing only: its weights and labels are random.")
         self._check_scale = check_scale
         self._windower = Windower(manifest.rate_hz, manifest.window_samples, self.stride_s)
         self._rows: list[Any] = []  # single samples wait here until a window may be due, which is far cheaper

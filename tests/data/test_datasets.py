@@ -125,7 +125,7 @@ LAYOUTS = {
         lambda: opportunity(249, [407521, 0, 0, 405506], 100),
         *(BODY, 256, "drink from cup, toggle switch", "2"),
     ),
-    "ego4d": (ego4d, list(range(6)), 50, "locomotion, task operation", "vtest"),
+    "ego4d": (ego4d, list(range(6)), 50, "Locomotion, Task Operation", "vtest"),
 }
 
 

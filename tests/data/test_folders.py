@@ -140,6 +140,12 @@ def test_labelled_intervals(read, files, origin, intervals):
     assert data.recordings[0].labels.tolist() == [0] * 50 + [-1] * 50 + [1] * 100
 
 
+def test_labelled_moments(read, files):
+    moments = 'video_uid,timestamp_sec,narration_text,action,action_id\n\'-a,1,"sits,\nslowly",sit,0\n'
+    (recording,) = read(files({"-a.csv": TAKE, "labels/val.csv": moments})).recordings
+    assert (recording.part, recording.labels.tolist()) == ("validation", [-1] * 25 + [0] * 50 + [-1] * 125)
+
+
 def test_doubtful_intervals_are_refused(read, files):
     with pytest.raises(InputError, match="start_row"):
         read(files({"a.csv": TAKE, "labels.csv": "start,end,label\n0,50,sit\n100,200,walk\n"}))

@@ -60,6 +60,16 @@ def test_fingerprint_follows_content_not_stride_or_place(prepared, plain, tmp_pa
     assert prepared(plain, test_subjects=["1"]).fingerprint != prepared(plain).fingerprint
 
 
+@pytest.mark.parametrize("name", ["samples.f32", "bouts.npy", "corpus.json"])
+def test_a_damaged_cache_is_rebuilt(prepared, plain, workspace, name):
+    expected = prepared(plain).train.take(slice(None))
+    (cached,) = workspace.root.glob(f"data/*/{name}")
+    with cached.open("r+b") as file:
+        file.seek(140)
+        file.write(b"\xff" * 8)
+    np.testing.assert_array_equal(prepared(plain).train.take(slice(None)), expected)
+
+
 def test_statistics_ignore_held_out_subjects(prepared, files):
     def mean(offset):
         takes = {
@@ -177,7 +187,7 @@ def test_no_sample_reaches_two_splits(seed, subjects, by, labelled_share):
     recordings = np.arange(80) // 4
     stretches = recordings + (random.random(80) < 0.2).cumsum()
     bouts = Bouts(np.r_[0, ends[:-1]], ends, random.integers(-1, 3, 80), stretches, recordings)
-    origins = [Origin(str(number), str(number % subjects), "", "") for number in range(20)]
+    origins = [Origin(str(number), str(number % subjects), "") for number in range(20)]
     rows = np.arange(ends[-1], dtype=np.float32)[:, None]
     corpus = Corpus(rows, bouts, origins, "files", ["row"], [""], [""], [], ["a", "b", "c"], 50)
     parts = split(corpus, bouts, SplitSpec(by=by), 20)

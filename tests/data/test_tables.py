@@ -75,6 +75,7 @@ CLOCKS = {
     "epoch ms": ("timestamp", 1_700_000_000_000 + np.arange(100) * 20),
     "epoch us": ("ts", 1_700_000_000_000_000 + np.arange(100) * 20_000),
     "epoch ns": ("time", 1_700_000_000_000_000_000 + np.arange(100) * 20_000_000),
+    "seconds that claim to be ms": ("epoch (ms)", 1.7e9 + TIMES),
     "ns since boot that look like epoch ms": ("timestamp", 1_700_000_000_000 + np.arange(100) * 20_000_000),
     "millis": ("t", 5000 + np.arange(100) * 20),
     "stated": ("Time (min)", TIMES / 60),
@@ -162,6 +163,7 @@ def test_subjects_sorted_by_time_are_told_apart(read, files):
 
 def test_serial_captures_are_separate_recordings(read, files):
     text = NAMES + "\n" + "".join(as_csv("", capture) + "\n" for capture in np.split(VALUES, 4))
+    text = text.replace("\n", "\n \n", 2)
     assert [len(recording.values) for recording in read(files({"a.csv": text}), rate=119).recordings] == [25] * 4
 
 
@@ -183,12 +185,22 @@ def test_blocks_and_parquet(read, files, tmp_path, monkeypatch, name):
 
 @pytest.mark.parametrize("name", ["ax", "aX", "accX", "x_acc", "Accelerometer X", "ACCEL_X", "accl_x", "xacc"])
 def test_spellings_of_one_channel(name):
-    assert meaning(name) == ("", "acc", "x")
+    assert meaning(name) == ("", "acc", "x") != meaning(f"wrist {name}")
+
+
+def test_text_in_brackets_is_no_sensor():
+    assert meaning("x (m)").sensor == ""
 
 
 @pytest.mark.parametrize(
     ("header", "unit"),
-    [("Acc X (m/s²)", "m/s^2"), ("gyro_z_dps", "deg/s"), ("ax[mg]", "mg"), ("mag x (G)", "gauss"), ("x_g", "")],
+    [
+        ("Acc X (m/s²)", "m/s^2"),
+        ("gyro_z_dps", "deg/s"),
+        ("ax\uff08mg\uff09", "mg"),
+        ("mag x (G)", "gauss"),
+        ("x_g", ""),
+    ],
 )
 def test_units_in_headers(header, unit):
     assert name_and_unit(header)[1] == unit

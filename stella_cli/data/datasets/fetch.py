@@ -1,9 +1,7 @@
 """Downloading a public data set from its publisher into the workspace."""
 
-import hashlib
 import logging
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ import pooch
 from stella_cli.config.strict import shipped
 from stella_cli.data.datasets.catalog import DOWNLOADS, Dataset, catalog, dataset_of
 from stella_cli.data.datasets.native import READERS
-from stella_cli.data.source import Member, open_source
+from stella_cli.data.source import open_source
 from stella_cli.progress import log, task
 from stella_cli.runtime.channels import listed
 from stella_cli.runtime.errors import InputError
@@ -69,23 +67,13 @@ def _download(key: str, dataset: Dataset, url: str, archive: Path) -> None:
         except OSError as error:  # which the errors of Requests are
             raise InputError(f"{url} could not be downloaded ({error}).", f"Check the network. {by_hand}") from error
 
-    wrong = [archive.name] if dataset.sha256 and file_sha256(archive) != dataset.sha256 else []
-    with open_source(archive) if not wrong else nullcontext([]) as members:
-        for ending, expected in dataset.file_sha256.items() if members else ():
-            found = [member for member in members if f"/{member}".endswith(f"/{ending}")]
-            if not found or _sha256(found[0]) != expected:
-                wrong.append(ending)
-        if wrong:
-            raise InputError(
-                f"The checksum of {listed(wrong, 3)} is not the known one, so the download was discarded.",
-                f"Try again. {by_hand}",
-            )
-        if not any(
-            reader.recognises(member) for reader in READERS.values() if reader.dataset == key for member in members
-        ):
+    corrupt = "The checksum of {} is not the known one, so the download was discarded."
+    if dataset.sha256 and file_sha256(archive) != dataset.sha256:
+        raise InputError(corrupt.format(url), f"Try again. {by_hand}")
+    with open_source(archive) as members:
+        for ending, expected in dataset.file_sha256.items():
+            if expected not in (member.sha256() for member in members if f"/{member}".endswith(f"/{ending}")):
+                raise InputError(corrupt.format(ending), f"Try again. {by_hand}")
+        readers = [reader for reader in READERS.values() if reader.dataset == key]
+        if not any(reader.recognises(member) for reader in readers for member in members):
             raise InputError(f"What {url} sent is not {dataset.title}.", f"Check the address. {by_hand}")
-
-
-def _sha256(member: Member) -> str:
-    with member.open() as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]

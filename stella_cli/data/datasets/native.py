@@ -1,6 +1,5 @@
 """Readers for the data sets of the papers, as their publishers lay them out. docs/datasets.md has the protocols."""
 
-import csv
 import io
 import re
 import zlib
@@ -13,10 +12,9 @@ import numpy as np
 from stella_cli.config.data import DataSpec
 from stella_cli.data.joining import join, prefixed
 from stella_cli.data.own_files import join_files, read_streams
-from stella_cli.data.recording import PARTS, Recording
-from stella_cli.data.sidecars import label_spans
+from stella_cli.data.recording import Recording
+from stella_cli.data.sidecars import apply_sidecar, read_sidecar
 from stella_cli.data.source import Member
-from stella_cli.data.tables import head
 from stella_cli.progress import log
 from stella_cli.runtime.channels import AXES, listed
 from stella_cli.runtime.errors import InputError
@@ -184,26 +182,13 @@ def _gotov(own: list[Member], _: list[Member], spec: DataSpec) -> Iterator[Recor
 
 
 def _ego4d(own: list[Member], members: list[Member], spec: DataSpec) -> Iterator[Recording]:
-    """Labels are moments in HiT-HAR's tables; each covers the second around it. A video stands in for a subject."""
-    moments: dict[str, list[tuple[float, str, str]]] = {}
-    for member in members:
-        if member.suffix == ".csv" and {"video_uid", "timestamp_sec", "action"} <= set(
-            re.findall(r"\w+", "".join(head(member, 1)))
-        ):
-            try:
-                for row in csv.DictReader(head(member, None)):
-                    moment = float(row["timestamp_sec"]), row["action"], PARTS.get(member.path.stem.lower(), "")
-                    moments.setdefault(row["video_uid"], []).append(moment)
-            except (ValueError, TypeError, KeyError, csv.Error) as error:
-                raise InputError(f"{member} has a row without a time ({error}).", "Correct that row.") from error
-    for recording in read_streams(own, spec):
+    recordings = read_streams(own, spec)
+    for recording in recordings:  # a video stands in for a subject
         recording.subject = recording.files[0].stem
-        if recording.subject in moments and recording.times is not None:
-            times, actions, parts = zip(*moments[recording.subject], strict=True)
-            labels = [(action or "").lower().replace("essential", "task") for action in actions]
-            label_spans(recording, labels, np.searchsorted(recording.times, np.add.outer(times, [-0.5, 0.5])))
-            recording.part = parts[0]
-        yield recording
+    for member in sorted(set(members) - set(own), key=str):
+        if member.suffix == ".csv" and (sidecar := read_sidecar(member, set(), spec.rename)):
+            apply_sidecar(sidecar, recordings)
+    yield from recordings
 
 
 @dataclass(frozen=True)
