@@ -38,7 +38,7 @@ python38() {
 }
 
 apt-get -qq update
-DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends qemu-user openssh-client iproute2 >/dev/null
+DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends qemu-user openssh-client iproute2 gcc libc6-dev >/dev/null
 
 if ! .venv-py38/bin/python -c 'import onnxruntime' 2>/dev/null; then
     python38
@@ -62,13 +62,32 @@ END
     chmod +x .venv-arm64/python
 fi
 
+# ONNX Runtime crashes on an x86 /proc/cpuinfo. qemu shows it this one; features still come from QEMU_CPU.
+mkdir -p .venv-arm64/proc
+printf 'processor : %d\nCPU implementer : 0x41\nCPU architecture: 8\nCPU variant : 0x0\nCPU part : 0xd08\nCPU revision : 0\n\n' \
+    $(seq 0 $(($(nproc --all) - 1))) >.venv-arm64/proc/cpuinfo
+
 native=$(dpkg --print-architecture)
 if [ ! -x .venv-tools/usr/sbin/sshd ]; then
     unpack .venv-tools "$native" "$VERSION_CODENAME" /var/lib/dpkg/status --reinstall openssh-server
 fi
+id sshd >/dev/null 2>&1 || useradd --system --shell /usr/sbin/nologin sshd # sshd will not start without it
 if [ -z "$(find .venv-tools -name adbd -type f)" ]; then
     suite=$VERSION_CODENAME
     apt-cache show adbd >/dev/null 2>&1 || suite=$VERSION_CODENAME-backports
     unpack .venv-tools "$native" "$suite" /var/lib/dpkg/status --reinstall adb adbd ||
         echo "adbd cannot be had here, so the adb tests will be skipped." >&2
 fi
+
+# The tests shut adbd in a network namespace. It would also listen on vsock, which no namespace contains.
+gcc -shared -fPIC -x c -o .venv-tools/no_vsock.so - <<'END'
+#include <errno.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int socket(int domain, int type, int protocol) {
+    if (domain != AF_VSOCK) return syscall(SYS_socket, domain, type, protocol);
+    errno = EAFNOSUPPORT;
+    return -1;
+}
+END

@@ -1,10 +1,19 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stella_cli.commands import device_options as device
-from stella_cli.commands.options import JsonOption, StrideOption, TargetOption, WorkspaceOption, emit, quantity
+from stella_cli.commands.options import (
+    DataOption,
+    JsonOption,
+    StrideOption,
+    TargetOption,
+    WorkspaceOption,
+    comma_list,
+    emit,
+    quantity,
+)
+from stella_cli.commands.workload import BackboneOption, RateOption, WindowOption
 
 
 def profile(
@@ -31,7 +40,26 @@ def profile(
     ] = None,
     allow_fallback: device.FallbackOption = False,
     python: device.PythonOption = None,
+    perf_test: device.PerfTestOption = None,
     timeout: device.TimeoutOption = device.TIMEOUT_S,
+    random_weights: Annotated[
+        bool,
+        typer.Option(
+            "--random-weights",
+            help="Time an untrained model. The argument is then a profile; the next options change it.",
+        ),
+    ] = False,
+    scheme: Annotated[str | None, typer.Option(help="One, or a list to compare. Default: the target's first.")] = None,
+    model: Annotated[str | None, typer.Option(help="The model family, as for `stella train`.")] = None,
+    layout: Annotated[str | None, typer.Option(help="prefix or paper.")] = None,
+    tokens: Annotated[int | None, typer.Option(help="Sensor tokens.")] = None,
+    backbone: BackboneOption = None,
+    llm_depth: Annotated[int | None, typer.Option(help="Keep only the LLM's first blocks.")] = None,
+    data: DataOption = None,
+    rate: RateOption = None,
+    window: WindowOption = None,
+    channels: Annotated[str | None, typer.Option(help="Channel names, or a count.")] = None,
+    labels: Annotated[str | None, typer.Option(help="Label names, or a count.")] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -39,7 +67,6 @@ def profile(
 
     Example: stella profile --target jetson-xavier --host ssh://nvidia@jetson.local --stride 1s
     """
-    from stella_cli.artifacts import find_bundle
     from stella_cli.config.target import load_target
     from stella_cli.profiling.energy import watt_hours
     from stella_cli.profiling.hosts import parse_host
@@ -47,7 +74,8 @@ def profile(
     from stella_cli.profiling.plan import Plan
     from stella_cli.profiling.profile import profile_model
     from stella_cli.reports.profiling import show_comparison, show_profile
-    from stella_cli.runtime.bundle import MANIFEST_FILE, MODEL_FILE
+    from stella_cli.runtime.errors import InputError
+    from stella_cli.search.references import model_for
     from stella_cli.workspace import Workspace
 
     store, device_target, shapes = Workspace.open(workspace), load_target(target), parse_shapes(shape or [])
@@ -62,17 +90,30 @@ def profile(
         battery_wh=watt_hours(battery) if battery else None,
         allow_fallback=allow_fallback,
         python=python,
+        perf_test=perf_test,
         timeout_s=timeout,
     )
 
-    def opened(reference: str | None) -> ModelFile:
-        path = Path(reference or "")
-        in_bundle = path.name == MODEL_FILE and path.with_name(MANIFEST_FILE).is_file()
-        if path.suffix.lower() == ".onnx" and not in_bundle:
-            return ModelFile.open(store, path, shapes)
-        return ModelFile.open(store, find_bundle(store, reference))
+    point = {"family": model, "layout": layout, "tokens": tokens, "backbone": backbone, "llm_depth": llm_depth}
+    if random_weights:
+        from stella_cli.compiling.untrained import Untrained
+        from stella_cli.config.profile import load_profile
+        from stella_cli.data.prepare import with_data_options
 
-    files = [opened(reference) for reference in models] if models else [opened(None)]
+        if models and len(models) > 1:
+            raise InputError("--random-weights takes one profile.", "To compare schemes, list them in --scheme.")
+        workload = with_data_options(load_profile(models[0] if models else None, data), rate=rate, window=window)
+        workload = workload.changed({f"model.{key}": value for key, value in point.items()})
+        untrained = Untrained.of(store, workload, comma_list(channels) or (), comma_list(labels) or ())
+        schemes = comma_list(scheme) or (None,)
+        files = [ModelFile.open(store, untrained.bundle(name, device_target)) for name in schemes]
+    elif any(value is not None for value in (*point.values(), scheme, data, rate, window, channels, labels)):
+        raise InputError(
+            "A bundle's model, scheme and window are fixed when it is built.",
+            "Add --random-weights to time other settings without training, or build them with `stella quantize`.",
+        )
+    else:
+        files = [model_for(store, reference, device_target, shapes) for reference in models or (None,)]
     if len(files) == 1:
         emit(profile_model(store, files[0], device_target, plan), as_json, show_profile)
     else:

@@ -1,7 +1,9 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from stella_cli.commands import device_options as device
 from stella_cli.commands.options import JsonOption, WorkspaceOption, emit
 
 targets = typer.Typer(rich_markup_mode=None)
@@ -39,3 +41,29 @@ def show(
     emit(
         load_target(name).model_dump(), as_json, lambda _: line(locate("targets", name).read_text("utf-8-sig").strip())
     )
+
+
+@targets.command()
+def probe(
+    host: device.HostOption = None,
+    output: Annotated[Path, typer.Option(dir_okay=False, help="The file to write; its name is the target's.")] = Path(
+        "my-device.toml"
+    ),
+    threads: device.ThreadsOption = None,
+    python: device.PythonOption = None,
+    perf_test: device.PerfTestOption = None,
+    timeout: device.TimeoutOption = device.TIMEOUT_S,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a target file from a live device: what it can load, and how fast it is.
+
+    Example: stella targets probe --host ssh://pi@raspberrypi.local --output my-pi.toml
+    """
+    from stella_cli.profiling import probe as probing
+    from stella_cli.profiling.hosts import parse_host
+    from stella_cli.profiling.plan import Plan
+    from stella_cli.reports.devices import show_probe
+
+    plan = Plan(parse_host(host), threads, python=python, perf_test=perf_test, timeout_s=timeout)
+    emit({"file": str(output), **probing.probe(plan, output).model_dump()}, as_json, show_probe)

@@ -41,10 +41,10 @@ def describe(path: Path, shapes: dict[str, Shape]) -> dict[str, Any]:
         for node in model.graph.node
         if node.op_type == "Constant" and node.attribute[0].HasField("t")
     }
-    inputs = [_input_spec(tensor, shapes) for tensor in model.graph.input if tensor.name not in weights]
-    if unknown := shapes.keys() - {spec["name"] for spec in inputs}:
-        names = ", ".join(spec["name"] for spec in inputs)
-        raise InputError(f"{path} has no input named {min(unknown)!r}.", f"Its inputs are: {names}.")
+    fed = {tensor.name: tensor for tensor in model.graph.input if tensor.name not in weights}
+    if unknown := shapes.keys() - fed.keys():
+        raise InputError(f"{path} has no input named {min(unknown)!r}.", f"Its inputs are: {', '.join(fed)}.")
+    inputs = [_input_spec(tensor, shapes) for tensor in fed.values()]
     nodes = [node for node in model.graph.node if node.op_type != "Constant"]
     external = {item.value for tensor in weights.values() for item in tensor.external_data if item.key == "location"}
     # Running the graph once gives every shape, even past operators that ONNX cannot infer through.
@@ -76,7 +76,9 @@ def _input_spec(tensor: onnx.ValueInfoProto, shapes: dict[str, Shape]) -> dict[s
     if math.prod(shape) > _LARGEST_INPUT:
         raise InputError(f"The input {tensor.name!r} has over {_LARGEST_INPUT:,} values.", "Give a smaller --shape.")
     dtype = helper.tensor_dtype_to_np_dtype(tensor.type.tensor_type.elem_type)
-    return {"name": tensor.name, "shape": shape, "dtype": dtype.name}
+    dims = tensor.type.tensor_type.shape.dim
+    free = {dim.dim_param: size for dim, size in zip(dims, shape, strict=False) if dim.dim_param}
+    return {"name": tensor.name, "shape": shape, "dtype": dtype.name, "free": free}
 
 
 def _bytes(tensor: TensorProto) -> int:
@@ -112,6 +114,10 @@ class _Tally:
             parts[part]["parameters"] += self._parameters(node)
             if node.op_type in ("DequantizeLinear", "Cast", "Transpose", *_VIEWS) and node.input[0] in self._stored:
                 self._stored[node.output[0]] = self._stored[node.input[0]]
+                continue
+            if node.op_type == "QuantizeLinear" and node.input[0] in self._stored:  # done once, at loading
+                dims = self._stored[node.input[0]].dims
+                self._stored[node.output[0]] = TensorProto(data_type=TensorProto.INT8, dims=dims)
                 continue
             work["nodes"] += 1
             try:

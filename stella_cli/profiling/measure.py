@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stella_cli.config.target import Target
+from stella_cli.profiling.android import Phone
 from stella_cli.profiling.connection import connect
 from stella_cli.profiling.model_file import ModelFile
 from stella_cli.profiling.plan import Plan
@@ -56,8 +57,6 @@ def this_machine() -> list[Any]:
 
 def _on_device(model: ModelFile, target: Target, plan: Plan, job: dict[str, Any]) -> dict[str, Any]:
     if plan.host and plan.host.transport == "adb":
-        from stella_cli.profiling.android import Phone
-
         return Phone(plan.host, plan.timeout_s).measure(model, target, plan)
     with connect(plan.host, plan.python or target.python, plan.timeout_s) as agent:
         job = job | {"folder": agent.place(model)}

@@ -1,7 +1,7 @@
 """What is being profiled: a bundle, or any ONNX file."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ class ModelFile:
     bundle: Bundle | None
     graph: dict[str, Any]
     hashes: dict[str, str]  # of every file that it needs, by path from its folder
+    origin: dict[str, Any] = field(default_factory=dict)  # for results, if it stands in for another bundle
 
     @classmethod
     def open(cls, workspace: Workspace, source: Bundle | Path, shapes: dict[str, Shape] | None = None) -> "ModelFile":
@@ -57,10 +58,10 @@ class ModelFile:
     def size_bytes(self) -> int:
         return sum((self.path.parent / name).stat().st_size for name in self.hashes)
 
-    def check_loads_on(self, target: Target) -> None:
-        """Refuse, before anything is copied, what the target's runtime cannot load."""
+    def faults_on(self, target: Target) -> list[str]:
+        """What the graph has that the target's runtime cannot load."""
         if target.is_local:  # its runtime is at hand, and has the last word
-            return
+            return []
         graph = self.graph
         faults = [op for domain, op in graph["operators"] if not target.loads(op, domain)]
         if graph["opset"] > target.max_opset:
@@ -69,7 +70,10 @@ class ModelFile:
             faults.append(f"IR version {graph['ir_version']} (it takes up to {target.max_ir_version})")
         if target.static_shapes and not graph["static"]:
             faults.append("an input of free size")
-        if faults:
+        return faults
+
+    def check_loads_on(self, target: Target) -> None:
+        if faults := self.faults_on(target):
             raise InputError(
                 f"{target.name} cannot load {self.path}, which has: {', '.join(faults)}.",
                 f"Build a bundle for it with `stella quantize --target {target.name}`."

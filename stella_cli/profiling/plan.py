@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from stella_cli.config.target import Target
@@ -32,6 +33,7 @@ class Plan:
     battery_wh: float | None = None
     allow_fallback: bool = False
     python: str | None = None
+    perf_test: Path | None = None  # onnxruntime_perf_test to copy to an Android device
     timeout_s: float = TIMEOUT_S
     opener: str | None = None  # "module:function" that stands in for `open_engine`, on this machine
 

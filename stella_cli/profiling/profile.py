@@ -56,7 +56,9 @@ def _described(model: ModelFile, target: Target) -> dict[str, Any]:
     parts, bundle = model.graph["parts"].values(), model.bundle
     return {
         "bundle": str(model.path.parent if bundle else model.path),
+        **model.origin,
         "scheme": bundle.manifest.scheme if bundle else None,
+        "random_weights": bool(bundle and bundle.manifest.model.get("random_weights")),
         "accuracy": bundle.manifest.accuracy if bundle else {},
         "target": target.name,
         "size_bytes": model.size_bytes,

@@ -32,6 +32,7 @@ def show_profile(result: Result) -> None:
     facts(
         f"{_name(result)} on {result['target']}: {result['source']}",
         {
+            "In place of": result.get("substituted_from"),
             **(_estimated(result) if mark else _measured(result)),
             "Peak RAM": megabytes(result["peak_rss_bytes"]) + mark,
             "Peak VRAM": megabytes(result["peak_vram_bytes"]) if "peak_vram_bytes" in result else None,
@@ -55,7 +56,8 @@ def show_profile(result: Result) -> None:
 
 
 def _name(result: Result) -> str:
-    return Path(result["bundle"]).name + (f" ({result['scheme']})" if result["scheme"] else "")
+    traits = ", ".join(filter(None, (result["scheme"], result["random_weights"] and "random weights")))
+    return Path(result["bundle"]).name + (f" ({traits})" if traits else "")
 
 
 def _estimated(result: Result) -> dict[str, object]:

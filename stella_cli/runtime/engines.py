@@ -71,6 +71,7 @@ class OnnxRuntimeEngine:
         options.log_severity_level = 4  # failures come back as exceptions
         options.intra_op_num_threads = threads or default_threads()
         options.add_session_config_entry("session.force_spinning_stop", "0" if spin else "1")
+        options.add_session_config_entry("session.x64quantprecision", "1")  # Q/DQ products saturate without VNNI
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if trace_prefix:

@@ -52,7 +52,7 @@ def draft_in(parent: Path, size_bytes: int) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def write(path: Path, chunks: Iterable[bytes]) -> None:
+def write(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         file.writelines(chunks)

@@ -30,10 +30,12 @@ def trace(model_path: Path, inputs: dict[str, np.ndarray], runs: int, **settings
         for done in range(runs):
             if done < 2 or time.monotonic() < deadline:
                 engine.run(inputs)
-        events = json.loads(Path(engine.session.end_profiling()).read_bytes(), strict=False)
-        engine.close()
+        return parse(Path(engine.session.end_profiling()).read_text("utf-8", "replace"))
+
+
+def parse(text: str) -> list[list[dict[str, Any]]]:
     traced: list[list[dict[str, Any]]] = [[]]
-    for event in events:
+    for event in json.loads(text, strict=False):
         if event["name"] == "model_run":
             traced.append([])
         elif event["name"].endswith(_KERNEL):
