@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from stella_cli.commands.options import DataOption, JsonOption, WorkspaceOption, emit, quantity
+from stella_cli.commands.options import DataOption, JsonOption, WorkspaceOption, emit
+from stella_cli.commands.reading import ColumnsOption, FileRateOption, RenameOption, UnitsOption, reading
 
 
 def evaluate(
@@ -10,9 +11,10 @@ def evaluate(
         str | None, typer.Argument(metavar="[RUN|BUNDLE]", help="An id or a folder. Default: the newest run.")
     ] = None,
     data: DataOption = None,
-    rate: Annotated[
-        float | None, typer.Option(parser=quantity("rate"), help="The rate of files with no clock.")
-    ] = None,
+    rate: FileRateOption = None,
+    columns: ColumnsOption = None,
+    rename: RenameOption = None,
+    units: UnitsOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -26,4 +28,5 @@ def evaluate(
     from stella_cli.training import evaluation
     from stella_cli.workspace import Workspace
 
-    emit(evaluation.evaluate(Workspace.open(workspace), model, data, rate), as_json, show_evaluation)
+    other = reading(data, rate, columns, rename, units) if data else None
+    emit(evaluation.evaluate(Workspace.open(workspace), model, other), as_json, show_evaluation)

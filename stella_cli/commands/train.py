@@ -19,6 +19,9 @@ def train(
     profile: ProfileArgument = None,
     data: DataOption = None,
     model: Annotated[str | None, typer.Option(help="stella, or linear for the same tower with no LLM.")] = None,
+    tokenizer: Annotated[
+        str | None, typer.Option(help="tower, patchtst, chronos, timesnet, itransformer, tsmixer or timemixer.")
+    ] = None,
     layout: Annotated[str | None, typer.Option(help="prefix (fast), or paper (the paper's exact function).")] = None,
     tokens: Annotated[int | None, typer.Option(help="Sensor tokens. Default: 1 (prefix) or 16 (paper).")] = None,
     backbone: BackboneOption = None,
@@ -55,6 +58,7 @@ def train(
     changes = {
         "model": {
             "family": model,
+            "tokenizer": tokenizer,
             "layout": layout,
             "tokens": tokens,
             "backbone": backbone,

@@ -15,6 +15,7 @@ import numpy as np
 
 from stella_cli.artifacts import BUNDLES
 from stella_cli.compiling.golden import golden_cases
+from stella_cli.compiling.loadable import require_scheme
 from stella_cli.compiling.schemes import Request
 from stella_cli.config.target import Target
 from stella_cli.progress import log
@@ -22,7 +23,7 @@ from stella_cli.runtime.bundle import MODEL_FILE, Bundle, Manifest
 from stella_cli.runtime.errors import ConstraintError, InputError
 from stella_cli.training.evaluation import graph_outputs
 from stella_cli.training.metrics import summary
-from stella_cli.training.runs import Run
+from stella_cli.training.runs import VALIDATION_FILE, Run
 from stella_cli.workspace import Workspace, file_sha256, key_of
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Compiler:
         )
 
     def candidate(self, request: Request, target: Target) -> Bundle:
+        require_scheme(request.scheme, target)
         if request.llm_only and not self.run.profile.model.uses_llm:
             raise InputError(
                 f"Run {self.run.id} has no LLM for {request.scheme} to quantize.",
@@ -68,9 +70,13 @@ class Compiler:
             verdict = Gate(run, self.builder, request, target, folder).verdict()
             attempt = verdict.attempt
             attempt.path.rename(path)
+            np.save(folder / VALIDATION_FILE, attempt.scores)
             golden = golden_cases(path, run.signature)
-        difference = float(np.abs(attempt.scores - run.validation_scores()).max())
-        if request.scheme == "fp32" and not difference <= _EXPORT_TOLERANCE * max(1, np.abs(attempt.scores).max()):
+        differences = np.abs(attempt.scores - run.validation_scores()).max(1)
+        difference = float(differences.max())
+        # Not the maximum: a tokenizer that chooses (TimesNet's periods) may break a near tie the other way.
+        typical = np.quantile(differences, 0.99)
+        if request.scheme == "fp32" and not typical <= _EXPORT_TOLERANCE * max(1, np.abs(attempt.scores).max()):
             raise ConstraintError(
                 f"The exported graph's scores differ from PyTorch's by up to {difference:.3g}.",
                 "Report this with the versions of torch, onnxscript and onnxruntime.",

@@ -1,12 +1,13 @@
 """The accuracy gate: measure a quantized file on validation windows, and repair it until it keeps the run's F1."""
 
+import json
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from stella_cli.compiling.builder import GraphBuilder
+from stella_cli.compiling.golden import golden_cases
 from stella_cli.compiling.schemes import AUTO, FLOAT, MIN_AGREEMENT, Plan, Request
 from stella_cli.compiling.sensitivity import widened
 from stella_cli.config.target import Target
@@ -20,8 +21,8 @@ from stella_cli.training.runs import Run
 _GROWTH = (0.03, 0.1, 0.2, 0.4, 0.7)
 _AUTO_GROWTH = (*_GROWTH, 1.0, 2.0, 4.0)
 _GROWTH_FOR_AGREEMENT = 0.2  # the most spent when F1 holds and only agreement is low
-_MANIFEST_BYTES = 300_000
 _NAMED_LAYERS = 5
+_MANIFEST_FACTS = 10_000  # bytes, beside the golden cases and the list of layers
 
 
 @dataclass(frozen=True)
@@ -53,39 +54,38 @@ class Gate:
     def verdict(self) -> Verdict:
         """Leaves the best file found in the folder, at the verdict's `attempt.path`."""
         request, builder = self.request, self.original
-        plain = builder.plan(request)
+        plain = builder.plan(request, self.target)
         best = self._attempt(builder, plain)
         size = best.path.stat().st_size
-        room = np.inf if request.max_size is None else request.max_size - size - _MANIFEST_BYTES
+        manifest = _MANIFEST_FACTS + len(json.dumps([golden_cases(best.path, self.run.signature), plain]))
+        room = np.inf if request.max_size is None else request.max_size - size - manifest
         if room < 0:
             raise ConstraintError(
-                f"At its smallest, {request.scheme} makes this model {(size + _MANIFEST_BYTES) / 1e6:.1f} MB.",
+                f"At its smallest, {request.scheme} makes this model {(size + manifest) / 1e6:.1f} MB.",
                 "Raise --max-size, or train with --llm-depth, a smaller --backbone or --model linear.",
             )
         fills_size = request.scheme == AUTO and request.max_size is not None
         harm: dict[str, float] = {}
         if plain and (fills_size or not self._good(best)):
-            harm = builder.harm(plain)
+            harm = builder.harm(plain, self.target)
             if not self._good(best) and self._llm_is_most_to_blame(harm):
-                best = self._attempt(tuned := builder.realigned(plain, self.run.profile.recipe), plain)
+                best = self._attempt(tuned := builder.realigned(plain, self.run.profile.recipe, self.target), plain)
                 builder = tuned if best.realigned else builder
+            by_bits = {request.bits: harm}
+            if request.bits < 8 and (fills_size or not self._good(best)):
+                by_bits[8] = self.original.harm(dict.fromkeys(plain, 8), self.target)
             growths = _AUTO_GROWTH if request.scheme == AUTO else _GROWTH
             for allowance in [room] if fills_size else sorted({min(room, growth * size) for growth in growths}):
                 settled = self._good(best) or (self._keeps_f1(best) and allowance > _GROWTH_FOR_AGREEMENT * size)
                 if settled and not fills_size:
                     break
-                best = self._attempt(builder, self._wider(plain, harm, allowance))
+                best = self._attempt(builder, widened(plain, by_bits, self._extra_bytes, allowance))
         wider = {layer: bits for layer, bits in best.plan.items() if bits != plain[layer]}
         blamed = sorted(harm, key=harm.__getitem__, reverse=True)[:_NAMED_LAYERS]
         return Verdict(best, self._keeps_f1(best), wider, blamed)
 
-    def _wider(self, plan: Plan, harm: dict[str, float], allowance: float) -> Plan:
-        """Up to two steps, so that a layer may go from 4 bits to float once none is left at 4."""
-        first = widened(plan, harm, partial(self.original.widening_bytes, plan), allowance)
-        if set(first.values()) != {8} or set(plan.values()) != {4}:
-            return first
-        left = allowance - sum(self.original.widening_bytes(plan, layer) for layer in plan)
-        return widened(first, harm, partial(self.original.widening_bytes, first), left)
+    def _extra_bytes(self, layer: str, bits: int) -> int:
+        return self.original.widening_bytes({layer: bits}, layer)
 
     def _attempt(self, builder: GraphBuilder, plan: Plan) -> Attempt:
         """Build and measure one file; keep and return the best so far."""

@@ -13,7 +13,7 @@ _NO_LIMIT = 2**62
 # Each output row of these depends on the same row of their inputs alone.
 _ROW_WISE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Cast", "Gelu", "Relu", "Sigmoid", "Tanh"),
-    *("LayerNormalization", "MatMul", "MatMulNBits", "MatMulIntegerToFloat", "QuantizeLinear"),
+    *("LayerNormalization", "MatMul", "MatMulNBits", "QuantizeLinear", "DequantizeLinear"),
 }
 
 

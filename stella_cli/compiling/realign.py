@@ -23,11 +23,7 @@ def with_realigned_projector(
     model: Classifier, narrowed: dict[str, Narrowed], data: Prepared, recipe: Recipe
 ) -> Classifier:
     """A float copy of `model`, sharing its frozen weights, whose projector makes up for `narrowed`."""
-    shared = {id(weight): weight for weight in model.parameters() if not weight.requires_grad}
-    student, result = copy.deepcopy(model, dict(shared)), copy.deepcopy(model, dict(shared))
-    for path, layer in narrowed.items():
-        if path.startswith("llm."):
-            student.set_submodule(path, layer.simulated(cast(nn.Linear, model.get_submodule(path))))
+    student, result = simulated(model, narrowed), _copy(model)
     job = Job(
         title="Re-aligning the projector through the quantized LLM",
         stage=_STAGE,
@@ -41,3 +37,16 @@ def with_realigned_projector(
     fit(student, job)
     result.set_submodule("projector", student.get_submodule("projector"))
     return result
+
+
+def simulated(model: Classifier, narrowed: dict[str, Narrowed]) -> Classifier:
+    """A copy of `model` whose LLM computes what the runtime will."""
+    result = _copy(model)
+    for path, layer in narrowed.items():
+        if path.startswith("llm."):
+            result.set_submodule(path, layer.simulated(cast(nn.Linear, model.get_submodule(path))))
+    return result
+
+
+def _copy(model: Classifier) -> Classifier:
+    return copy.deepcopy(model, {id(weight): weight for weight in model.parameters() if not weight.requires_grad})

@@ -1,5 +1,6 @@
 """Which layers' rounding moves decisions most, and widening those first."""
 
+import itertools
 from collections.abc import Callable
 
 import torch
@@ -32,11 +33,24 @@ def sensitivities(
     return totals
 
 
-def widened(plan: Plan, harm: dict[str, float], extra_bytes: Callable[[str], int], allowance: float) -> Plan:
-    """`plan`, a step wider for the layers that remove the most harm per byte, within `allowance` bytes."""
+def widened(
+    plan: Plan, harm: dict[int, dict[str, float]], extra_bytes: Callable[[str, int], int], allowance: float
+) -> Plan:
+    """`plan` after the widenings that remove the most harm per byte, within `allowance` bytes.
+
+    `harm[bits][layer]` is what the layer does at that width; `extra_bytes(layer, bits)` is the cost of leaving it.
+    """
     plan = dict(plan)
-    for layer in sorted(harm, key=lambda name: harm[name] / max(extra_bytes(name), 1), reverse=True):
-        if (cost := extra_bytes(layer)) <= allowance:
-            plan[layer] = WIDER[plan[layer]]
-            allowance -= cost
+
+    def gain(layer: str) -> float:
+        bits = plan[layer]
+        # A step that helps little may open the way to one that helps much.
+        costs = itertools.accumulate(extra_bytes(layer, step) for step in harm if step >= bits)
+        remains = (harm.get(WIDER[step], {}).get(layer, 0) for step in harm if step >= bits)
+        return max((harm[bits][layer] - left) / max(cost, 1) for cost, left in zip(costs, remains, strict=True))
+
+    while affordable := [n for n, bits in plan.items() if bits in harm and extra_bytes(n, bits) <= allowance]:
+        layer = max(affordable, key=gain)
+        allowance -= extra_bytes(layer, plan[layer])
+        plan[layer] = WIDER[plan[layer]]
     return plan

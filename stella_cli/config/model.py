@@ -16,9 +16,9 @@ Stride = Annotated[int, Field(ge=1, le=256)]
 
 class TowerSpec(Strict):
     widths: tuple[Width, Width, Width] = (64, 64, 128)
-    depths: tuple[Depth, Depth, Depth] = (1, 1, 1)
+    depths: tuple[Depth, Depth, Depth] = (1, 1, 0)
     kernel: Literal[3, 5, 7, 9] = 3  # oneDNN trains wider depthwise kernels several times more slowly
-    attention_blocks: Depth = 0
+    attention_blocks: Depth = 1
     stem: Literal["dense", "separable"] = "dense"
     stem_stride: Stride | None = None  # when unset, whatever leaves about 50 steps
     strides: tuple[Stride, Stride, Stride] = (2, 2, 2)
@@ -28,7 +28,9 @@ class TowerSpec(Strict):
 
 class ModelSpec(Strict):
     family: Literal["stella", "linear"] = "stella"
+    tokenizer: Literal["tower", "patchtst", "chronos", "timesnet", "itransformer", "tsmixer", "timemixer"] = "tower"
     tower: TowerSpec = TowerSpec()
+    tokenizer_width: Width = 64  # of the other tokenizers
     derived_channels: bool = True
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     layout: Literal["prefix", "paper"] = "prefix"
@@ -59,15 +61,15 @@ class ModelSpec(Strict):
 
     @property
     def title(self) -> str:
-        if not self.uses_llm:
-            return "linear head"
-        return f"STELLA {self.layout}, {self.token_count} token{'s' * (self.token_count > 1)}"
+        name = "linear head"
+        if self.uses_llm:
+            name = f"STELLA {self.layout}, {self.token_count} token{'s' * (self.token_count > 1)}"
+        return name if self.tokenizer == "tower" else f"{name}, {self.tokenizer}"
 
     def sensor_side(self) -> "ModelSpec":
         """The same tower under a linear head: the first training stage, which all LLM settings share."""
-        return ModelSpec(
-            family="linear", tower=self.tower, derived_channels=self.derived_channels, dropout=self.dropout
-        )
+        kept = ("tokenizer", "tower" if self.tokenizer == "tower" else "tokenizer_width", "derived_channels", "dropout")
+        return ModelSpec(family="linear", **{name: getattr(self, name) for name in kept})
 
     def resolved(self) -> "ModelSpec":
         """With defaults spelt out and unused settings dropped, so that equal models compare equal."""

@@ -22,9 +22,9 @@ class Augmentation(Strict):
 class Stage(Strict):
     """An epoch is as many windows as cover the training data with half overlap."""
 
-    epochs: PositiveFloat = 40
+    epochs: PositiveFloat = 100
     min_steps: PositiveInt = 150
-    max_steps: PositiveInt = 3000
+    max_steps: PositiveInt = 1500
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 64
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.05

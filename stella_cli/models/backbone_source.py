@@ -10,7 +10,7 @@ from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import file_sha256, key_of
 
 RANDOM_PREFIX = "random:"
-_TEXT_FILES = ["*.json", "merges.txt", "*.model"]
+_TEXT_FILES = ["*.json", "*.jinja", "merges.txt", "*.model"]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The interface that every model meets, the sensor encoder, and the linear-head model (the paper's ablation G)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,17 @@ from torch.nn import functional as F
 from stella_cli.config.model import ModelSpec
 from stella_cli.data.prepare import Signature
 from stella_cli.models.conditioning import Conditioning
+from stella_cli.models.tokenizers import mixers, timesnet, transformers
 from stella_cli.models.tower import Tower
+
+_OTHER_TOKENIZERS: dict[str, Any] = {
+    "patchtst": transformers.PatchTst,
+    "chronos": transformers.ChronosStyle,
+    "timesnet": timesnet.TimesNet,
+    "itransformer": transformers.ITransformer,
+    "tsmixer": mixers.TsMixer,
+    "timemixer": mixers.TimeMixer,
+}
 
 
 class Prediction(NamedTuple):
@@ -24,7 +34,11 @@ class SensorEncoder(nn.Module):
         super().__init__()
         self.tokens = spec.token_count
         self.conditioning = Conditioning(signature, spec.derived_channels)
-        self.tokenizer = Tower(spec.tower, self.conditioning.channels, signature.window_samples, spec.dropout)
+        shape = (self.conditioning.channels, signature.window_samples, spec.dropout)
+        if spec.tokenizer == "tower":
+            self.tokenizer = Tower(spec.tower, *shape)
+        else:
+            self.tokenizer = _OTHER_TOKENIZERS[spec.tokenizer](spec.tokenizer_width, *shape)
         self.width = self.tokenizer.width
         self.norm = nn.LayerNorm(self.width)
 

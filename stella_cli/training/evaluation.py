@@ -32,18 +32,14 @@ def graph_outputs(model_path: Path, windows: Windows, title: str, output: str = 
     return np.concatenate(parts)
 
 
-def evaluate(
-    workspace: Workspace, reference: str | None = None, data: Path | None = None, rate: float | None = None
-) -> dict[str, Any]:
+def evaluate(workspace: Workspace, reference: str | None = None, data: DataSpec | None = None) -> dict[str, Any]:
     """Score a run or a bundle (by default the newest run) on its own splits, or on all of `data`."""
     if reference is None or _names_a_run(workspace, reference):
-        return evaluate_run(workspace, find_run(workspace, reference), data, rate)
-    return evaluate_bundle(workspace, find_bundle(workspace, reference), data, rate)
+        return evaluate_run(workspace, find_run(workspace, reference), data)
+    return evaluate_bundle(workspace, find_bundle(workspace, reference), data)
 
 
-def evaluate_run(
-    workspace: Workspace, run: Run, data: Path | None = None, rate: float | None = None, device: str = "auto"
-) -> dict[str, Any]:
+def evaluate_run(workspace: Workspace, run: Run, data: DataSpec | None = None, device: str = "auto") -> dict[str, Any]:
     labels = run.signature.labels
 
     def scored(windows: Windows) -> dict[str, Any]:
@@ -64,13 +60,11 @@ def evaluate_run(
     facts = {"run": run.id, "model": run.profile.model.title, "labels": labels, "held_out": run.record["held_out"]}
     if data is None:
         return facts | workspace.remembered("cache/scores", key_of(run.record["weights_sha256"], run.id), own_splits)
-    windows = _other_windows(workspace, run.signature, run.profile.data, data, rate)
-    return facts | {"validation": run.record["validation"], "test": scored(windows), "data": str(data)}
+    windows = _other_windows(workspace, run.signature, run.profile.data, data)
+    return facts | {"validation": run.record["validation"], "test": scored(windows), "data": str(data.path)}
 
 
-def evaluate_bundle(
-    workspace: Workspace, bundle: Bundle, data: Path | None = None, rate: float | None = None
-) -> dict[str, Any]:
+def evaluate_bundle(workspace: Workspace, bundle: Bundle, data: DataSpec | None = None) -> dict[str, Any]:
     manifest = bundle.manifest
 
     def scored(windows: Windows, name: str) -> dict[str, Any]:
@@ -80,13 +74,11 @@ def evaluate_bundle(
     run = next((Run.open(folder) for folder in workspace.entries(RUNS) if folder.name == manifest.run), None)
     if data is not None:
         own = {name: getattr(manifest, name) for name in Signature.model_fields if name != "devices"}
-        windows = _other_windows(
-            workspace, Signature(**own, devices=()), run.profile.data if run else DataSpec(), data, rate
-        )
+        windows = _other_windows(workspace, Signature(**own, devices=()), run.profile.data if run else DataSpec(), data)
         return facts | {
             "validation": manifest.accuracy.get("validation"),
             "test": scored(windows, "windows"),
-            "data": str(data),
+            "data": str(data.path),
         }
     if run is None:
         raise InputError(f"The bundle's run, {manifest.run}, is not in this workspace.", "Give recordings with --data.")
@@ -106,7 +98,6 @@ def _names_a_run(workspace: Workspace, reference: str) -> bool:
     return bool(find_entry(workspace, RUNS, reference))
 
 
-def _other_windows(
-    workspace: Workspace, signature: Signature, like: DataSpec, data: Path, rate: float | None
-) -> Windows:
-    return windows_for(signature, like.changed({"path": data.resolve(), "rate": rate}), workspace)
+def _other_windows(workspace: Workspace, signature: Signature, like: DataSpec, data: DataSpec) -> Windows:
+    """Read as the run's own files were, except where `data` says otherwise."""
+    return windows_for(signature, like.changed(data.model_dump(exclude_defaults=True)), workspace)

@@ -30,13 +30,13 @@ def load_model(run: Run) -> Classifier:
 
 
 @torch.inference_mode()
-def predict(model: Classifier, windows: Windows, title: str = "Scoring") -> np.ndarray:
-    """Scores [windows, labels], computed on the device that holds the model."""
+def predict(model: Classifier, windows: Windows, title: str = "Scoring", output: str = "scores") -> np.ndarray:
+    """One output for each window, computed on the device that holds the model."""
     parts = []
     with progress.task(title, len(windows)) as update:
         for start in range(0, len(windows), BATCH):
             batch = torch.from_numpy(windows.take(slice(start, start + BATCH))).to(model.sharpness.device)
-            parts.append(model(batch).scores.cpu().numpy())
+            parts.append(getattr(model(batch), output).cpu().numpy())
             update(start + len(batch))
     return np.concatenate(parts)
 

@@ -1,0 +1,109 @@
+"""`stella analyze`: finds the data and the model that the user means, and stores what the analysis makes of them."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stella_cli.artifacts import BUNDLES, RECORD_FILE, RUNS, find_bundle
+from stella_cli.config.profile import Profile
+from stella_cli.config.strict import shipped
+from stella_cli.data.corpus import load_corpus
+from stella_cli.data.prepare import Prepared, prepare
+from stella_cli.data.windows import Windows
+from stella_cli.progress import log
+from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
+from stella_cli.runtime.errors import InputError
+from stella_cli.training.evaluation import _names_a_run, graph_outputs
+from stella_cli.training.runs import Run, find_run
+from stella_cli.workspace import Workspace, key_of
+
+ANALYSES = "analyses"
+_METHOD = 1  # raise it when the same inputs would give another result
+_MODEL_FILES = (RECORD_FILE, MANIFEST_FILE)
+
+
+def names_a_model(workspace: Workspace, reference: str) -> bool:
+    """Whether `reference` is a run or a bundle, and not a profile."""
+    if reference.lower() in shipped("profiles") or reference.lower().endswith(".toml"):
+        return False
+    entries = (folder for kind in (RUNS, BUNDLES) for folder in workspace.entries(kind))
+    path = Path(reference)
+    if path.exists() and not (path.suffix == ".onnx" or any((path / name).exists() for name in _MODEL_FILES)):
+        raise InputError(
+            f"{path} is not a profile, a run or a bundle.", f"For recordings: --data {shlex.quote(reference)}"
+        )
+    return path.exists() or any(folder.name.startswith(reference) for folder in entries)
+
+
+def analyze_model(workspace: Workspace, reference: str | None, permutations: int | None, seed: int) -> dict[str, Any]:
+    """A run or a bundle, by default the newest run, with the data that it was trained on."""
+    bundle = None
+    if reference is not None and not _names_a_run(workspace, reference):
+        bundle = find_bundle(workspace, reference)
+        reference = bundle.manifest.run
+        if not (workspace.root / RUNS / reference).is_dir():
+            raise InputError(
+                f"The bundle's run, {reference}, is not in this workspace, and only it knows the training data.",
+                "Give the workspace that made it with --workspace, or analyze recordings alone with --data.",
+            )
+    run = find_run(workspace, reference)
+    return _stored(workspace, run.profile, run.data(workspace), run, bundle, permutations, seed)
+
+
+def analyze_data(workspace: Workspace, profile: Profile, permutations: int | None, seed: int) -> dict[str, Any]:
+    """A profile's data, with the newest run that was trained on just these windows, if there is one."""
+    prepared = prepare(profile, workspace)
+    runs = map(Run.open, workspace.entries(RUNS))
+    run = next((run for run in runs if run.record["data"] == prepared.fingerprint), None)
+    log.info("Profile %s, with %s.", profile.name, f"its newest run, {run.id}" if run else "no trained model")
+    return _stored(workspace, profile, prepared, run, None, permutations, seed)
+
+
+def _stored(
+    workspace: Workspace,
+    profile: Profile,
+    prepared: Prepared,
+    run: Run | None,
+    bundle: Bundle | None,
+    permutations: int | None,
+    seed: int,
+) -> dict[str, Any]:
+    corpus = load_corpus(profile.data, profile.window.rate, workspace)
+
+    def embed(windows: Windows) -> np.ndarray:
+        if bundle:
+            return graph_outputs(bundle.model_path, windows, "Embedding validation windows", "embedding")
+        from stella_cli.training.inference import load_model, predict
+
+        assert run
+        return predict(load_model(run), windows, "Embedding validation windows", "embedding")
+
+    def compute() -> dict[str, Any]:
+        from stella_cli.analysis.advice import merged_labels
+        from stella_cli.analysis.observability import ModelView, analyze
+
+        with workspace.machine():
+            model = None
+            if run:
+                facts = {"run": run.id, "title": run.profile.model.title, "bundle": bundle and bundle.folder.name}
+                if bundle:
+                    scores = graph_outputs(bundle.model_path, prepared.validation, "Scoring validation windows")
+                model = ModelView(facts, scores if bundle else run.validation_scores(), embed)
+            result = analyze(prepared, corpus, model, permutations, seed)
+        groups = result["merges"][-1]["groups"] if result["merges"] else []
+        renamed = merged_labels(groups, profile.data.labels) if groups else {}
+        return {
+            "analysis": key,
+            "profile": profile.name,
+            "data": prepared.fingerprint,
+            "merged_labels": renamed,
+        } | result
+
+    weights = bundle.manifest.model_sha256 if bundle else run and run.record["weights_sha256"]
+    origins = [vars(recording) for recording in corpus.recordings]
+    key = key_of(_METHOD, profile.name, profile.data.labels, prepared.fingerprint, origins, weights, permutations, seed)
+    result = workspace.remembered(ANALYSES, key, compute)
+    (workspace.root / ANALYSES / key).touch()
+    return result

@@ -1,0 +1,129 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from stella_cli.config.profile import load_profile
+from stella_cli.training import loop
+from stella_cli.training.inference import load_model, predict
+from stella_cli.training.train import train
+from stella_cli.workspace import Workspace
+from tests.recordings import write_plain_csv
+
+
+@pytest.fixture
+def profile(tiny_profile):
+    return load_profile(str(tiny_profile))
+
+
+def weights(run):
+    return run.record["weights_sha256"]
+
+
+def test_a_seed_fixes_the_result(compilers, workspace, profile):
+    assert weights(train(workspace, profile)) == weights(compilers("prefix").run)
+    assert weights(train(workspace, profile.changed({"recipe.seed": 1}))) != weights(compilers("prefix").run)
+
+
+def test_test_subjects_shape_nothing(compilers, workspace, profile, tmp_path):
+    rows = profile.data.path.read_text().splitlines()
+    other = write_plain_csv(tmp_path / "other.csv", seconds=30, seed=7).read_text().splitlines()
+    swapped = [row for row in rows if not row.startswith("5,")] + [row for row in other if row.startswith("5,")]
+    (tmp_path / "swapped.csv").write_text("\n".join(swapped))
+    run = train(workspace, profile.changed({"data.path": tmp_path / "swapped.csv"}))
+    assert run.id != compilers("prefix").run.id
+    assert weights(run) == weights(compilers("prefix").run)
+
+
+def test_finished_work_is_shared_and_never_redone(workspace, profile, monkeypatch):
+    first = train(workspace, profile)
+    four = train(workspace, profile.changed({"model.tokens": 4}))
+    assert four.record["parent"] == first.record["parent"]
+    monkeypatch.setattr(loop, "_step", None)
+    again = train(workspace, profile.changed({"window.stride": "3s", "recipe.budget": "1h"}))
+    assert (again.id, again.profile.window.stride) == (first.id, 3)
+    assert workspace.entries("runs")[0] == first.folder
+    assert train(workspace, profile.changed({"model.family": "linear"})).id == first.record["parent"]
+
+
+@pytest.mark.parametrize("stop_after", [20, 55, 75])
+def test_a_resumed_run_ends_as_an_unbroken_one(compilers, workspace, profile, monkeypatch, stop_after):
+    step, taken = loop._step, []
+
+    def counted(*arguments):
+        taken.append(None)
+        if len(taken) == stop_after:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    monkeypatch.setattr(loop, "_step", counted)
+    monkeypatch.setattr(loop, "CHECKPOINT_EVERY_S", 0)
+    with pytest.raises(KeyboardInterrupt):
+        train(workspace, profile)
+    run = train(workspace, profile)
+    assert len(taken) == 60 + 40 + 1
+    assert weights(run) == weights(compilers("prefix").run)
+    assert not list(run.folder.glob("*checkpoint*"))
+
+
+def test_a_killed_command_resumes(workspace, tiny_profile, tmp_path, stella):
+    endless = tmp_path / "long.toml"
+    settings = tiny_profile.read_text().replace("recordings.csv", str(tiny_profile.parent / "recordings.csv"))
+    endless.write_text(settings.replace("_steps = 60", "_steps = 400"))
+    script = "import sys; from stella_cli.training import loop; loop.CHECKPOINT_EVERY_S = 0.2; "
+    script += "from stella_cli.commands.app import main; main(sys.argv[1:])"
+    with subprocess.Popen([sys.executable, "-c", script, "train", endless, "--model", "linear"]) as process:
+        while process.poll() is None and not list(workspace.root.glob("partial/runs/*/checkpoint.safetensors")):
+            time.sleep(0.02)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert workspace.entries("runs") == []
+    outcome = stella("train", endless, "--model", "linear", "--json")
+    assert "Resuming from step" in outcome.err
+    assert outcome.json["test"]["accuracy"] > 0.9
+
+
+def test_a_budget_ends_a_schedule_that_would_not_fit(workspace, profile):
+    endless = {"min_steps": 10**7, "max_steps": 10**7}
+    run = train(workspace, profile.changed({"model.family": "linear", "recipe": {"tower": endless, "budget": "1s"}}))
+    assert run.record["hurried"]
+    assert 0 < run.record["steps"] < 10**7
+
+
+@pytest.mark.parametrize("tuning", ["frozen", "last-two", "full"])
+def test_a_run_stores_the_llm_only_where_it_was_tuned(workspace, profile, tuning):
+    steps = {"min_steps": 10, "max_steps": 10}
+    run = train(workspace, profile.changed({"model.llm_tuning": tuning, "recipe.align": steps}))
+    stored = load_file(run.folder / "weights.safetensors")
+    assert any(name.startswith("llm.") for name in stored) == (tuning != "frozen")
+    assert all(value.dtype == torch.float32 for value in stored.values())
+    reloaded = predict(load_model(run), run.data(workspace).validation)
+    np.testing.assert_allclose(reloaded, run.validation_scores(), atol=1e-4)
+
+
+def test_the_one_stage_recipe_stops_when_validation_stops_improving(workspace, profile):
+    align = {"min_steps": 5000, "max_steps": 5000, "patience": 3, "warmup": 0, "learning_rate": 3e-3}
+    run = train(
+        workspace,
+        profile.changed({"model.layout": "paper", "model.tokens": 2, "recipe": {"two_stage": False, "align": align}}),
+    )
+    assert run.record["parent"] is None
+    assert run.record["steps"] < 5000
+    assert run.record["validation"]["accuracy"] > 0.6
+
+
+def test_distilling_a_linear_model_from_a_stella_run(stella, tiny_profile):
+    teacher = stella("train", tiny_profile, "--json").json["run"]
+    student = stella("train", "--model", "linear", "--distill", teacher, "--json").json
+    record = json.loads((Workspace.open().root / "runs" / student["run"] / "run.json").read_text())
+    assert (record["parent"], student["model"]) == (teacher, "linear head")
+    assert student["test"]["accuracy"] > 0.9
+    leaky = stella("train", tiny_profile, "--model", "linear", "--distill", teacher, "--test-subjects", "1")
+    assert leaky.code == 2
+    assert "may have seen these test subjects" in leaky.err
