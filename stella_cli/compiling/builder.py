@@ -11,25 +11,29 @@ from stella_cli.compiling.block_weights import BlockWeights
 from stella_cli.compiling.calibration import Inputs, calibration_windows, observe
 from stella_cli.compiling.graph import make_lean, node_name
 from stella_cli.compiling.half_precision import to_half_precision
+from stella_cli.compiling.loadable import needs_float_weights, require_scheme, uses_block_weights
+from stella_cli.compiling.lowering import lower, require_loadable
 from stella_cli.compiling.narrowed import Narrowed
 from stella_cli.compiling.realign import with_realigned_projector
 from stella_cli.compiling.schemes import FLOAT, WIDER, Plan, Request
 from stella_cli.compiling.sensitivity import sensitivities
+from stella_cli.compiling.static_int8 import Span, StaticInt8, spans
 from stella_cli.compiling.trace import trace
 from stella_cli.config.recipe import Recipe
-from stella_cli.config.target import Target
+from stella_cli.config.target import Target, load_target
 from stella_cli.data.prepare import Prepared
 from stella_cli.models.classifier import Classifier
 from stella_cli.runtime.errors import InputError
 
 _LARGEST_FILE = 2**31 - 2**20  # protobuf's limit, less room for the nodes
 _SENSITIVITY_WINDOWS = 32
+_RANGE_WINDOWS = 16
 
 
 class GraphBuilder:
     def __init__(self, model: Classifier, data: Prepared) -> None:
         self.model, self.data = model, data
-        self._narrowed: dict[tuple[str, int], Narrowed] = {}
+        self._narrowed: dict[tuple[str, int, bool, bool], Narrowed] = {}
 
     @cached_property
     def float_graph(self) -> ir.Model:
@@ -52,29 +56,52 @@ class GraphBuilder:
         with progress.task("Calibrating on training windows"):
             return observe(self.model, self.layers, self.windows)
 
-    def plan(self, request: Request) -> Plan:
-        return {path: request.bits for path in self.layers if request.bits < FLOAT and request.covers(path)}
+    @cached_property
+    def spans(self) -> dict[str, Span]:
+        """By row where each row has a fixed role (sensor, prompt, label); a tower's rows are alike."""
+        with progress.task("Calibrating on training windows"):
+            found = spans(self.model, self.layers, self.windows)
+        ranks = {node.name: len(node.outputs[0].shape or ()) for node in self.float_graph.graph}
+        return {
+            path: span if ranks[node_name(path)] == 3 and not path.startswith("tower") else span.over_rows()
+            for path, span in found.items()
+        }
 
-    def narrowed(self, path: str, bits: int) -> Narrowed:
-        if (path, bits) not in self._narrowed:
-            self._narrowed[path, bits] = BlockWeights.quantize(path, self.layers[path], self.inputs[path], bits)
-        return self._narrowed[path, bits]
+    def plan(self, request: Request, target: Target | None = None) -> Plan:
+        target = target or load_target()
+        require_scheme(request.scheme, target)
+        bits = request.bits if uses_block_weights(target) else max(request.bits, 8)
+        return {path: bits for path in self.layers if bits < FLOAT and request.covers(path)}
 
-    def narrowed_by(self, plan: Plan) -> dict[str, Narrowed]:
-        return {path: self.narrowed(path, bits) for path, bits in plan.items() if bits < FLOAT}
+    def narrowed(self, path: str, bits: int, target: Target) -> Narrowed:
+        blocks, as_float = uses_block_weights(target), needs_float_weights(target)
+        key = path, bits, blocks, as_float
+        if key not in self._narrowed:
+            self._narrowed[key] = (
+                BlockWeights.quantize(path, self.layers[path], self.inputs[path], bits)
+                if blocks
+                else StaticInt8.quantize(self.layers[path], self.spans[path], as_float)
+            )
+        return self._narrowed[key]
+
+    def narrowed_by(self, plan: Plan, target: Target | None = None) -> dict[str, Narrowed]:
+        target = target or load_target()
+        return {path: self.narrowed(path, bits, target) for path, bits in plan.items() if bits < FLOAT}
 
     def widening_bytes(self, plan: Plan, path: str) -> int:
         """At most this much is added by making one layer a step wider."""
         return self.layers[path].weight.numel() * (WIDER[plan[path]] - plan[path]) // 8
 
-    def harm(self, plan: Plan) -> dict[str, float]:
+    def harm(self, plan: Plan, target: Target | None = None) -> dict[str, float]:
+        narrowed = self.narrowed_by(plan, target)
         with progress.task("Finding the sensitive layers"):
-            return sensitivities(self.model, self.layers, self.narrowed_by(plan), self.windows[:_SENSITIVITY_WINDOWS])
+            return sensitivities(self.model, self.layers, narrowed, self.windows[:_SENSITIVITY_WINDOWS])
 
-    def realigned(self, plan: Plan, recipe: Recipe) -> "GraphBuilder":
+    def realigned(self, plan: Plan, recipe: Recipe, target: Target | None = None) -> "GraphBuilder":
         """A builder whose projector has been tuned through the LLM as `plan` quantizes it."""
-        other = GraphBuilder(with_realigned_projector(self.model, self.narrowed_by(plan), self.data, recipe), self.data)
-        other.inputs = self.inputs
+        model = with_realigned_projector(self.model, self.narrowed_by(plan, target), self.data, recipe)
+        other = GraphBuilder(model, self.data)
+        vars(other).update({name: found for name, found in vars(self).items() if name in ("inputs", "spans")})
         other._narrowed = {key: layer for key, layer in self._narrowed.items() if not key[0].startswith("projector")}
         return other
 
@@ -90,17 +117,18 @@ class GraphBuilder:
     def write(self, path: Path, plan: Plan, half_precision: bool, target: Target) -> ir.Model:
         model = self.float_graph.clone()
         nodes = {node.name: node for node in model.graph}
-        for layer, narrowed in self.narrowed_by(plan).items():
+        for layer, narrowed in self.narrowed_by(plan, target).items():
             narrowed.replace(nodes[node_name(layer)])
         make_lean(model)
+        lower(model, target)
         if half_precision:
-            model = to_half_precision(model)
-            make_lean(model)
-        save(model, path)
+            to_half_precision(model, self.windows[:_RANGE_WINDOWS].numpy())
+        save(model, path, target)
         return model
 
 
-def save(model: ir.Model, path: Path) -> None:
+def save(model: ir.Model, path: Path, target: Target) -> None:
+    require_loadable(model, target)
     size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
     if size > _LARGEST_FILE:
         raise InputError(

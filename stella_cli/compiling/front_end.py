@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from stella_cli.compiling.builder import save
 from stella_cli.compiling.compiler import model_facts
 from stella_cli.compiling.graph import make_lean
+from stella_cli.compiling.lowering import lower
 from stella_cli.compiling.trace import trace
 from stella_cli.config.target import Target
 from stella_cli.data.windows import Windows
@@ -71,7 +72,8 @@ def _build(folder: Path, workspace: Workspace, run: Run, target: Target) -> None
     with workspace.machine():
         graph = trace(FrontEnd(model), run.signature, (OUTPUT, "embedding"))
         make_lean(graph)
-        save(graph, folder / MODEL_FILE)
+        lower(graph, target)
+        save(graph, folder / MODEL_FILE, target)
         validation, test = through_llm(data.validation), through_llm(data.test)
     description = {
         "format": FORMAT_VERSION,

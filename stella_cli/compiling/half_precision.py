@@ -1,42 +1,82 @@
 """fp16 weights and activations, with float32 kept where range or small differences matter."""
 
-import warnings
+import tempfile
+from contextlib import closing
+from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
-from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
+from onnx_ir.passes import common
 
+from stella_cli.compiling.graph import constant, insert
+from stella_cli.runtime.engines import open_engine
+
+_HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 # Raw sensor units can pass fp16's range, and the order of labels rests on the scores' last digits.
 _FLOAT32_PARTS = ("tower/conditioning", "head")
 _VOCABULARY = "head/vocabulary"
 # The statistics of a norm that is spelt out; LayerNormalization keeps its own in float32.
-_FLOAT32_OPS = ["Pow", "ReduceMean", "Sqrt", "Reciprocal"]
+_STATISTICS = ("ReduceMean", "Sqrt", "Reciprocal")
+_LARGEST = float(np.finfo(np.float16).max) / 4  # leaves room for windows beyond those that were tried
 
 
-def to_half_precision(model: ir.Model) -> ir.Model:
-    kept = [node.name for node in model.graph if str(node.name).startswith(_FLOAT32_PARTS) and node.name != _VOCABULARY]
-    with warnings.catch_warnings(action="ignore"):  # one for each weight too small for fp16
-        converted = convert_float_to_float16(
-            ir.to_proto(model),
-            keep_io_types=True,
-            disable_shape_infer=True,
-            op_block_list=[*DEFAULT_OP_BLOCK_LIST, *_FLOAT32_OPS],
-            node_block_list=kept,
-        )
-    half = ir.from_proto(converted)
-    half.graph.sort()
-    _drop_round_trips(half.graph)
-    return half
+def to_half_precision(model: ir.Model, windows: np.ndarray) -> None:
+    """In place; inputs and outputs stay float32, as do the nodes that come near fp16's limit on `windows`.
+
+    The accuracy gate cannot find those: on a CPU, ONNX Runtime computes most fp16 operators in float32.
+    """
+    graph, found = model.graph, peaks(model, windows)
+
+    def fits(value: ir.Value | None) -> bool:
+        if value is None or value.dtype != _FLOAT:
+            return True
+        stored = value.const_value.numpy() if value.const_value is not None else None
+        return (found.get(str(value.name), 0) if stored is None else max(stored.max(), -stored.min())) < _LARGEST
+
+    wanted = {
+        node: _HALF if _may_narrow(node) and all(map(fits, (*node.inputs, *node.outputs))) else _FLOAT for node in graph
+    }
+    converted: dict[ir.Value, ir.Value] = {}
+    for node, dtype in wanted.items():
+        for position, value in enumerate(node.inputs):
+            if value is not None and value.dtype in (_HALF, _FLOAT) and value.dtype != dtype:
+                if value not in converted:
+                    converted[value] = _converted(value, dtype, node)
+                node.replace_input_with(position, converted[value])
+        for value in node.outputs:
+            if value.dtype == _FLOAT:
+                value.type = ir.TensorType(dtype)
+    common.RemoveUnusedNodesPass()(model)
 
 
-def _drop_round_trips(graph: ir.Graph) -> None:
-    """The converter casts to fp16 and back between neighbouring float32 nodes, which would undo their purpose."""
-    for node in graph:
-        if node.op_type != "Cast" or node.attributes.get_int("to") != ir.DataType.FLOAT:
-            continue
-        narrowing = node.inputs[0] and node.inputs[0].producer()
-        original = narrowing.inputs[0] if narrowing is not None and narrowing.op_type == "Cast" else None
-        if original is not None and original.dtype == ir.DataType.FLOAT:
-            if node.outputs[0].is_graph_output():
-                node.replace_input_with(0, original)
-            else:
-                node.outputs[0].replace_all_uses_with(original)
+def peaks(model: ir.Model, windows: np.ndarray) -> dict[str, float]:
+    """The largest magnitude of each float32 tensor that a node computes."""
+    probe = model.clone()
+    computed = (value for node in probe.graph for value in node.outputs)
+    probe.graph.outputs.extend([v for v in computed if v.dtype == _FLOAT and not v.is_graph_output()])
+    found: dict[str, float] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        ir.save(probe, path := Path(folder, "probe.onnx"), external_data="weights")
+        with closing(open_engine(path, optimize=False)) as engine:
+            for window in windows:
+                for name, tensor in engine.run({"window": window[None]}).items():
+                    found[name] = max(found.get(name, 0), float(np.abs(tensor).max(initial=0)))
+    return found
+
+
+def _may_narrow(node: ir.Node) -> bool:
+    name, is_float = str(node.name), any(value and value.dtype == _FLOAT for value in node.inputs)
+    if not is_float or node.op_type in ("Cast", "Pow") or any(value.is_graph_output() for value in node.outputs):
+        return False
+    if name.startswith(_FLOAT32_PARTS):
+        return name.startswith(_VOCABULARY)
+    return not any(other.op_type in _STATISTICS for other in (node, *node.predecessors()))
+
+
+def _converted(value: ir.Value, dtype: ir.DataType, first_reader: ir.Node) -> ir.Value:
+    assert first_reader.graph is not None
+    if value.const_value is not None:
+        return constant(first_reader.graph, f"{value.name}.half", value.const_value.numpy().astype(np.float16))
+    cast = insert(first_reader, "Cast", [value], value, to=dtype)
+    cast.type = ir.TensorType(dtype)
+    return cast

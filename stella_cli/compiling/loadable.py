@@ -4,6 +4,8 @@ from stella_cli.compiling.schemes import AUTO, usable_schemes
 from stella_cli.config.target import Target
 from stella_cli.runtime.errors import InputError
 
+_TENSORRT_8_OPSET = 17
+
 
 def loadable_schemes(target: Target) -> list[str]:
     """Best first. Every target loads fp32, and 4 bits need ONNX Runtime's own operator."""
@@ -13,6 +15,11 @@ def loadable_schemes(target: Target) -> list[str]:
 
 def uses_block_weights(target: Target) -> bool:
     return target.int8_format != "qdq" and target.loads("MatMulNBits", "com.microsoft")
+
+
+def needs_float_weights(target: Target) -> bool:
+    """TensorRT 8 refuses int8 constants: it takes float weights behind a Q/DQ pair, and narrows them as it builds."""
+    return target.engine == "tensorrt" and target.max_opset <= _TENSORRT_8_OPSET
 
 
 def require_scheme(scheme: str, target: Target) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stella_cli.config.profile import Profile
 from stella_cli.data.datasets import native
 from stella_cli.data.datasets.catalog import downloaded
-from stella_cli.data.prepare import Signature, _devices, prepare
+from stella_cli.data.prepare import Signature, devices_of, prepare
 from stella_cli.runtime.channels import AXES
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import Workspace
@@ -88,7 +88,7 @@ def signature_of(
         channel_std=(2.0,) * len(channels),
         rate_hz=rate_hz,
         window_samples=samples,
-        devices=_devices(list(channels)),
+        devices=devices_of(list(channels)),
     )
 
 

@@ -78,7 +78,7 @@ class Untrained:
     def _build(self, folder: Path, request: Request, target: Target) -> None:
         path, half_precision = folder / MODEL_FILE, request.scheme == "fp16"
         with self.workspace.machine():
-            plan = self.builder.plan(request)
+            plan = self.builder.plan(request, target)
             self.builder.write(path, plan, half_precision, target)
             golden = golden_cases(path, self.signature)
         record = {"parameters": self.builder.model.parameter_counts(), "weights_sha256": ""}
