@@ -1,0 +1,132 @@
+"""The sentences and tables of a sweep or a recommendation, shared by the terminal, the page and Markdown."""
+
+from typing import Any
+
+from stella_cli.reports.profiling import latency, milliseconds, percent
+from stella_cli.reports.terminal import megabytes
+from stella_cli.search.titles import knob_text
+
+Document = dict[str, Any]
+Table = tuple[list[str], list[list[str]]]
+
+_HEADINGS = {"hold": "Holds", "llm_depth": "LLM depth"}
+_IN_MODEL_TITLE = ("model", "layout", "tokens")
+
+
+def heading(knob: str) -> str:
+    return _HEADINGS.get(knob, knob.capitalize())
+
+
+def f1_text(validation: Document) -> str:
+    low, high = validation["interval"]
+    return f"{validation['macro_f1']:.3f} ({low:.3f} to {high:.3f})"
+
+
+def answer_facts(answer: Document) -> dict[str, object]:
+    knobs, test, paced = answer["knobs"], answer["test"], answer.get("paced")
+    mark = f" ({answer['source']})"
+    timing = latency(answer) + (" back to back" if answer["source"] == "measured" else "")
+    if paced:
+        timing += f", {milliseconds(paced['latency_ms']['p50'])} at the stride (measured)"
+    elif answer["source"] == "measured":
+        timing += " (measured; `stella profile` also times it at the stride)"
+    return {
+        "Input": f"{knob_text('window', knobs['window'])} at {knob_text('rate', knobs['rate'])}, "
+        f"{knob_text('channels', knobs['channels'])}; a prediction every {answer['stride_s']:g} s",
+        "Validation": f"macro F1 {f1_text(answer['validation'])}, with its 95% interval (measured)",
+        "Test": f"macro F1 {test['macro_f1']:.3f}, accuracy {test['accuracy']:.3f} (measured once, after the choice)",
+        "Held out": answer["held_out"],
+        "Latency": timing,
+        "Memory": f"{megabytes(answer['peak_rss_bytes'])} of RAM{mark}, {megabytes(answer['size_bytes'])} on disk",
+        "Power": answer["power_w"] and f"{answer['power_w']:.2f} W on average ({answer['power']['source']})",
+        "Headroom": "; ".join(check["text"] for check in answer["headroom"]),
+        "Bundle": answer["bundle"],
+        "Deploy": answer["deploy"],
+    }
+
+
+def llm_verdict(answer: Document) -> str | None:
+    if not (plain := answer.get("without_llm")):
+        return None
+    own = next(row for row in answer["candidates"] if row["id"] == answer["id"])
+    speed = own["latency_ms"]["p50"] / plain["latency_ms"]["p50"]
+    figures = (
+        f"{plain['title']} scores {plain['validation']['macro_f1']:.3f} in {latency(plain)} and "
+        f"{megabytes(plain['size_bytes'])}" + (f", {speed:.0f} times as fast" if speed >= 2 else "")
+    )
+    if plain["as_accurate"]:
+        return f"A model without an LLM is as accurate here: {figures}. `--model any` lets it win."
+    low, high = (100 * end for end in plain["lead_interval"])
+    doubt = ", which may be noise" if low <= 0 else ""
+    return f"The LLM adds {100 * plain['lead']:.1f} points of F1 ({low:+.1f} to {high:+.1f}{doubt}): {figures}."
+
+
+def notes(document: Document) -> list[str]:
+    rows, found = document["candidates"], []
+    if {"window", "rate"} & set(document["varied"]):
+        found.append(
+            "Every point is scored on the same moments of validation time; one with no window counts as wrong."
+        )
+    if any(row["hurried"] for row in rows):
+        found.append("The budget cut some training short; a larger --budget may score higher.")
+    if document.get("optimize") == "energy" and any(row["power_w"] is None for row in rows):
+        found.append("This target's power is not known, so processor time stands in for energy.")
+    return found
+
+
+def ranked(document: Document) -> list[Document]:
+    """A sweep keeps the order that was asked for; a recommendation leads with its choice."""
+    if document["kind"] == "sweep":
+        return document["candidates"]
+    return sorted(
+        document["candidates"],
+        key=lambda row: (row["id"] != document.get("id"), -row["validation"]["macro_f1"], row["latency_ms"]["p50"]),
+    )
+
+
+def candidate_table(document: Document) -> Table:
+    rows, varied = ranked(document), document["varied"]
+    shown = [name for name in varied if name not in (*_IN_MODEL_TITLE, "scheme")]
+    columns = {
+        "Model": lambda row: row["model_title"],
+        **{heading(name): lambda row, name=name: _short(name, row["knobs"][name]) for name in shown},
+        "Scheme": lambda row: row["scheme"],
+    }
+    if document["kind"] == "sweep":
+        columns |= {"Samples": lambda row: str(row["samples"])} if {"window", "rate"} & set(varied) else {}
+        columns["Accuracy"] = lambda row: f"{row['validation']['accuracy']:.3f}"
+    columns |= {
+        "Validation F1": lambda row: f1_text(row["validation"]),
+        "p50": latency,
+        "Duty": lambda row: percent(row["duty_cycle"]),
+        "RAM": lambda row: megabytes(row["peak_rss_bytes"]),
+        "Size": lambda row: megabytes(row["size_bytes"]),
+    }
+    if any(row["validation"]["covered"] < 1 for row in rows):
+        columns["Time covered"] = lambda row: f"{row['validation']['covered']:.1%}"
+    if any(row["power_w"] for row in rows):
+        columns["Power"] = lambda row: f"{row['power_w']:.3f} W" if row["power_w"] else ""
+    if document["kind"] == "sweep":
+        columns["Run"] = lambda row: row["run"]
+    if any(row["reason"] for row in rows):
+        columns["Note" if document["kind"] == "sweep" else "Why it lost"] = lambda row: row["reason"] or ""
+    return list(columns), [[cell(row) for cell in columns.values()] for row in rows]
+
+
+def skipped_table(document: Document) -> Table:
+    rows = [[row["title"], ", ".join(row["schemes"]), row["reason"]] for row in document["skipped"]]
+    return ["Model", "Schemes", "Why"], rows
+
+
+def caption(document: Document) -> str:
+    rows = document["candidates"]
+    source = rows[0]["source"] if rows else "unknown"
+    return (
+        f"{len(rows)} of {document['points']} points on {document['profile']}: F1 measured on validation data, "
+        f"with 95% intervals; costs {source} for {document['target']}"
+    )
+
+
+def _short(name: str, value: Any) -> str:
+    plain = name in ("threads", "channels", "tower", "hold", "llm_depth")
+    return str(value) if plain and value is not None else knob_text(name, value)

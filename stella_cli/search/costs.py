@@ -1,0 +1,73 @@
+"""What a file costs on the target, measured or estimated once and remembered for every stride and limit."""
+
+from dataclasses import replace
+from typing import Any
+
+from stella_cli.config.target import Target
+from stella_cli.profiling.energy import energy
+from stella_cli.profiling.measure import MEASUREMENTS, RECORD_FILE, this_machine
+from stella_cli.profiling.plan import Plan
+from stella_cli.profiling.profile import REAL_TIME_DUTY, is_measured, profile_model
+from stella_cli.runtime.bundle import Bundle
+from stella_cli.runtime.errors import InputError
+from stella_cli.search.space import Point, on_engine
+from stella_cli.workspace import Workspace, key_of, read_json, write_json
+
+Cost = dict[str, Any]  # the document of `stella profile`, and the figures that limits bound
+_COSTS = "cache/costs"
+
+
+class Costs:
+    def __init__(self, workspace: Workspace, target: Target, plan: Plan, meter: bool = False) -> None:
+        """`meter` reads the device's power sensors, which takes longer than a quick timing."""
+        assert plan.stride_s
+        self.workspace, self.target, self.stride_s = workspace, target, plan.stride_s
+        self.measured = is_measured(target, plan)
+        self._full = replace(plan, reuse=True)
+        self._quick = replace(self._full, quick=not meter, paced_runs=0)
+        device = [plan.host, plan.python] if plan.host else this_machine()
+        self._conditions = key_of(target.model_dump(), device if self.measured else self._evidence(), meter)
+
+    def known(self, bundle: str, point: Point, paced: bool = False) -> Cost | None:
+        """`bundle` is a path from the workspace's root."""
+        try:
+            return self._at_stride(read_json(self.workspace.root / _COSTS / self._file(bundle, point, paced)))
+        except InputError:
+            return None
+
+    def take(self, bundle: str, point: Point, paced: bool = False) -> Cost:
+        if cost := self.known(bundle, point, paced):
+            return cost
+        model, target = Bundle.open(self.workspace.root / bundle), on_engine(self.target, point.knobs["provider"])
+        plan = replace(self._full if paced else self._quick, threads=point.knobs["threads"])
+        result = profile_model(self.workspace, model, target, plan)
+        sensed = result.get("power") if result.get("power", {}).get("source") == "measured" else None
+        draw = energy(sensed, target, model.manifest, 0, self.stride_s, battery_wh=1)
+        if "power" in draw:  # what the board and its sensors draw between predictions
+            result["standing_w"] = 1 / draw["battery"]["hours"] if "battery" in draw else draw["power"]["idle_w"]
+        result.pop("battery", None)
+        write_json(self.workspace.folder(_COSTS) / self._file(bundle, point, paced), result)
+        return self._at_stride(result)
+
+    def _file(self, bundle: str, point: Point, paced: bool) -> str:
+        engine = [point.knobs["provider"], point.knobs["threads"]]
+        return f"{key_of(self._conditions, bundle, engine, paced and self.stride_s)}.json"
+
+    def _at_stride(self, result: Cost) -> Cost:
+        worst_s = result["worst_duty_cycle"] * result["stride_s"]
+        duty, power_w = worst_s / self.stride_s, None
+        if power := result.get("power"):
+            power_w = result["standing_w"] + max(0, power["busy_w"] - power["idle_w"]) * min(1, duty)
+        return result | {
+            "stride_s": self.stride_s,
+            "duty_cycle": result["latency_ms"]["p50"] / 1e3 / self.stride_s,
+            "worst_duty_cycle": duty,
+            "worst_latency_s": worst_s,
+            "real_time": duty < REAL_TIME_DUTY,
+            "power_w": power_w,
+        }
+
+    def _evidence(self) -> list[str]:
+        """An estimate is made again once the device has been measured."""
+        folders = self.workspace.entries(MEASUREMENTS)
+        return sorted(path.name for path in folders if read_json(path / RECORD_FILE)["target"] == self.target.name)

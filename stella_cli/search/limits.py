@@ -1,0 +1,77 @@
+"""What the user asks of an operating point, and how a point stands against that."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from stella_cli.profiling.profile import REAL_TIME_DUTY
+
+Figures = dict[str, Any]
+
+# A limit's flag, the figure that it bounds, and how to write that figure.
+_RULES = {
+    "min_f1": ("macro_f1", "F1", 1, ""),
+    "max_duty": ("worst_duty_cycle", "duty cycle", 100, "%"),
+    "max_latency": ("worst_latency_s", "latency", 1e3, " ms"),
+    "max_ram": ("peak_rss_bytes", "RAM", 1e-6, " MB"),
+    "max_size": ("size_bytes", "size", 1e-6, " MB"),
+    "max_window": ("window_s", "window", 1, " s"),
+    "max_power": ("power_w", "power", 1, " W"),
+}
+TIMED = ("max_duty", "max_latency", "max_power")
+
+
+class Check(NamedTuple):
+    limit: str
+    value: float
+    bound: float
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.limit.replace("_", "-")
+
+    @property
+    def load(self) -> float:
+        """Above 1, the limit is broken."""
+        top, bottom = (self.bound, self.value) if self.limit == "min_f1" else (self.value, self.bound)
+        return top / max(bottom, 1e-12)
+
+    def written(self, amount: float) -> str:
+        _, _, factor, unit = _RULES[self.limit]
+        return (f"{amount * factor:.3g}" if amount * factor < 1000 else f"{amount * factor:.0f}") + unit
+
+    @property
+    def breach(self) -> str:
+        side = "under" if self.limit == "min_f1" else "over"
+        return f"{_RULES[self.limit][1]} {self.written(self.value)} is {side} {self.flag} {self.written(self.bound)}"
+
+    @property
+    def relaxed(self) -> str:
+        """The flag with a value that this point would meet, rounded the safe way."""
+        enough = self.value - 0.001 if self.limit == "min_f1" else self.value * 1.01
+        return f"{self.flag} {self.written(max(enough, 0)).replace(' ', '')}"
+
+    def described(self) -> dict[str, Any]:
+        room = f"{self.written(self.value)} against {self.flag} {self.written(self.bound)}"
+        return {"limit": self.flag, "value": self.value, "bound": self.bound, "text": f"{_RULES[self.limit][1]} {room}"}
+
+
+@dataclass(frozen=True)
+class Limits:
+    min_f1: float | None = None
+    max_duty: float = REAL_TIME_DUTY
+    max_latency: float | None = None  # seconds
+    max_ram: float | None = None  # bytes
+    max_size: float | None = None  # bytes
+    max_window: float | None = None  # seconds
+    max_power: float | None = None  # watts
+
+    def checks(self, figures: Figures) -> list[Check]:
+        """Of the limits that are set, those whose figure is known."""
+        return [
+            Check(limit, figures[figure], bound)
+            for limit, (figure, *_) in _RULES.items()
+            if (bound := getattr(self, limit)) is not None and figures.get(figure) is not None
+        ]
+
+    def broken(self, figures: Figures) -> list[Check]:
+        return sorted((check for check in self.checks(figures) if check.load > 1 + 1e-9), key=lambda check: -check.load)

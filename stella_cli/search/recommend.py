@@ -1,0 +1,200 @@
+"""The recommendation: search, choose, check the choice at the real stride, and only then score it on test subjects."""
+
+import math
+import shlex
+import time
+from dataclasses import replace
+from functools import partial
+
+from stella_cli.artifacts import RUNS
+from stella_cli.compiling.compiler import describe, publish
+from stella_cli.config.profile import Profile
+from stella_cli.config.strict import shipped
+from stella_cli.progress import log
+from stella_cli.runtime.bundle import Bundle
+from stella_cli.runtime.errors import ConstraintError, InputError
+from stella_cli.search.bench import Bench, Result, Setting, opened
+from stella_cli.search.choice import ANY, Goal, choose, why_lost, within_noise
+from stella_cli.search.findings import Document, detail, findings, row, store
+from stella_cli.search.limits import TIMED, Check
+from stella_cli.search.screen import Screen
+from stella_cli.search.space import FAMILIES, LINEAR, Knobs, Point, around, points
+from stella_cli.search.titles import Titles
+from stella_cli.training.runs import PROFILE_FILE, Run
+from stella_cli.workspace import key_of, read_json, write_json
+
+_SEARCHED = "cache/searched"
+_MODEL_SHARE = 0.6  # of the budget, at most, for training one model
+_CLOSING_SHARE, _CLOSING_S = 0.25, 25  # kept back for the comparison, the pacing and the test score
+_SAFE_LOAD = 0.1  # a tenth of a limit leaves room for cold caches
+
+
+def recommend(setting: Setting, base: Profile, goal: Goal, knobs: Knobs, budget_s: float | None = None) -> Document:
+    """With no point that fits, the document has `nearest` in place of a bundle; see `require_fit`."""
+    started, budget_s = time.monotonic(), budget_s or base.recipe.budget
+    goal = _for_target(goal, setting)
+    base = base.changed({"recipe.budget": min(base.recipe.budget, _MODEL_SHARE * budget_s)})
+    with opened(setting) as trials:
+        signature = trials.data(base).signature
+        families = FAMILIES if goal.family == ANY else [goal.family, LINEAR]
+        space = around(base, signature, goal.limits.max_window) | {n: v for n, v in knobs.items() if v}
+        meter = bool(goal.limits.max_power or goal.optimize == "energy") and setting.plan.host is not None
+        every = points(base, signature, setting.target, space | {"model": families}, search=True)
+        bench = Bench(setting, trials, every, meter)
+        screen = Screen(bench, goal.limits)
+        _search(bench, screen, goal, started, budget_s)
+        if goal.limits.max_power and any(result.cost["power_w"] is None for result in bench.results()):
+            raise _unknown_power(setting)
+        winner = _checked_choice(bench, goal)
+        document = findings(bench, partial(why_lost, winner=winner, goal=goal), partial(_why_unfinished, bench, screen))
+        document |= {"optimize": goal.optimize, "limits": vars(goal.limits), "budget_s": budget_s}
+        answer = _answer(bench, goal, winner) if winner else _nearest(bench, screen, goal)
+        document = {"kind": "recommendation"} | answer | document | {"seconds": time.monotonic() - started}
+        return store(setting.workspace, document)
+
+
+def require_fit(document: Document) -> None:
+    if nearest := document.get("nearest"):
+        raise ConstraintError(
+            f"No point meets the limits. The nearest is {nearest['title']}: {nearest['reason']}.", nearest["advice"]
+        )
+
+
+def _for_target(goal: Goal, setting: Setting) -> Goal:
+    if goal.family not in (*FAMILIES, ANY):
+        raise InputError(f"There is no model {goal.family!r}.", f"Choose from {', '.join(FAMILIES)} or {ANY}.")
+    power = setting.target.power
+    if goal.limits.max_power and not (setting.plan.host or (power.idle and power.busy)):
+        raise _unknown_power(setting)
+    return replace(goal, limits=replace(goal.limits, max_ram=goal.limits.max_ram or setting.target.memory))
+
+
+def _unknown_power(setting: Setting) -> InputError:
+    return InputError(
+        f"The power of {setting.target.name} is not known, so --max-power cannot be checked.",
+        "Give --host a device with a power meter, or set [power] idle and busy in the target's file.",
+    )
+
+
+def _search(bench: Bench, screen: Screen, goal: Goal, started: float, budget_s: float) -> None:
+    """A space is searched again only for a larger budget, for points that limits once kept out, or if nothing fits."""
+    workspace, usable = bench.setting.workspace, bench.usable()
+    name = key_of(
+        [bench.trials.key(point.profile) for point in usable[:1]], [p.key for p in usable], bench.setting.target
+    )
+    marker = workspace.root / _SEARCHED / f"{name}.json"
+    allowed = {point.key for point in screen.allowed(usable) if goal.admits(point)}
+    earlier = read_json(marker) if marker.exists() else {"budget_s": 0, "allowed": []}
+    finished = {result.point.key for result in bench.results()}
+    settled = earlier["budget_s"] >= budget_s and allowed <= {*earlier["allowed"], *finished}
+    if settled and choose(bench.results(), goal):
+        log.info("Answering from %d finished points.", len(finished))
+        return
+    from stella_cli.search.explorer import Explorer  # Optuna loads only when there is searching to do
+
+    log.info(
+        "Searching %d points of %s for %s, within %g s.",
+        len(usable),
+        usable[0].profile.name,
+        bench.setting.target.name,
+        budget_s,
+    )
+    Explorer(bench, screen, goal, started + budget_s - min(_CLOSING_S, _CLOSING_SHARE * budget_s)).explore()
+    allowed = {point.key for point in screen.allowed(usable) if goal.admits(point)}
+    if earlier["budget_s"] >= budget_s:
+        allowed, budget_s = allowed | set(earlier["allowed"]), earlier["budget_s"]
+    write_json(workspace.folder(_SEARCHED) / marker.name, {"budget_s": budget_s, "allowed": sorted(allowed)})
+
+
+def _checked_choice(bench: Bench, goal: Goal) -> Result | None:
+    """A tight loop flatters a device, so the choice is timed at the stride, and gives way if it then breaks a limit.
+
+    An answer from finished trials that is far inside its limits is not kept waiting for that.
+    """
+    while (winner := choose(bench.results(), goal)) and bench.costs.measured and not winner.paced:
+        close = any(check.load > _SAFE_LOAD for check in goal.limits.checks(winner.figures) if check.limit in TIMED)
+        if not (close or bench.trials.fresh):
+            break
+        log.info("Timing %s at the stride.", Titles(bench.points).point(winner.point))
+        bench.pace(winner)
+    return winner
+
+
+def _why_unfinished(bench: Bench, screen: Screen, point: Point) -> str:
+    if broken := screen.verdicts.get(point.key):
+        return f"ruled out before training: {broken[0].breach}"
+    if point.spare and bench.trials.find(point.profile):
+        return "not needed: a narrower scheme kept the accuracy"
+    if opening := bench.score(point.opening):
+        return f"stopped after the first stage, at F1 {opening.macro_f1:.3f}"
+    return "not tried"
+
+
+def _answer(bench: Bench, goal: Goal, winner: Result) -> Document:
+    workspace, titles = bench.setting.workspace, Titles(bench.points)
+    run = Run.open(workspace.root / RUNS / winner.trial.run)
+    # Later commands take the newest run, and look for its recordings where they are now.
+    latest = run.profile.model_copy(update={part: getattr(winner.point.profile, part) for part in ("data", "window")})
+    write_json(run.folder / PROFILE_FILE, latest.model_dump(mode="json"))
+    run.folder.touch()
+    candidate = Bundle.open(workspace.root / str(winner.trial.bundle))
+    bundle = publish(workspace, candidate, bench.costs.stride_s, replace(run, profile=latest))
+    own, published = row(bench, titles, winner), describe(bundle)
+    return {
+        **(winner.paced or winner.cost),
+        **published,
+        "accuracy": bundle.manifest.accuracy,
+        **{key: own[key] for key in ("id", "title", "knobs", "samples", "validation", "hurried")},
+        "headroom": [check.described() for check in goal.limits.checks(winner.figures)],
+        "deploy": _deploy_command(bench.setting, bundle, winner.point),
+        "without_llm": _without_llm(bench, titles, goal, winner),
+        "detail": detail(bench, winner),
+    }
+
+
+def _deploy_command(setting: Setting, bundle: Bundle, point: Point) -> str:
+    target, plan = setting.target, setting.plan
+    words = ["stella", "deploy", str(bundle.folder)]
+    if target.name != "local":
+        words += ["--target", target.name if target.name in shipped("targets") else f"{target.name}.toml"]
+    words += (
+        ["--folder", "deployed"]
+        if target.is_local and not plan.host
+        else ["--host", str(plan.host or "ssh://USER@DEVICE")]
+    )
+    words += ["--python", plan.python] if plan.python else []
+    return shlex.join(words + (["--threads", str(point.knobs["threads"])] if point.knobs["threads"] else []))
+
+
+def _without_llm(bench: Bench, titles: Titles, goal: Goal, winner: Result) -> Document | None:
+    plain = [result for result in bench.results() if not result.point.profile.model.uses_llm]
+    best = choose(plain, Goal(replace(goal.limits, min_f1=None), ANY, "f1"))
+    if not (best and winner.point.profile.model.uses_llm):
+        return None
+    lead = {"lead": winner.score.macro_f1 - best.score.macro_f1, "lead_interval": winner.score.lead_over(best.score)}
+    return row(bench, titles, best) | lead | {"as_accurate": within_noise(best.score, winner.score)}
+
+
+def _nearest(bench: Bench, screen: Screen, goal: Goal) -> Document:
+    results = [result for result in bench.results() if goal.admits(result.point)]
+    standings: list[tuple[Point, list[Check]]] = [(r.point, goal.limits.broken(r.figures)) for r in results if r.sound]
+    if not standings:
+        standings = [(p, checks) for p in bench.usable() if goal.admits(p) and (checks := screen.verdicts.get(p.key))]
+    if not standings:
+        for error in bench.failures.values():
+            raise error
+        raise ConstraintError("No file kept the accuracy of its model.", "Add fp32 to --scheme.")
+    point, broken = min(standings, key=lambda standing: math.prod(check.load for check in standing[1]))
+    advice = f"Relax the limit to {' '.join(check.relaxed for check in broken)}"
+    if goal.family != ANY and point.profile.model.uses_llm and any(c.limit != "min_f1" for c in broken):
+        advice += ", or let a model without an LLM compete with --model any"
+    nearest = {
+        "id": point.key,
+        "title": Titles(bench.points).point(point),
+        "knobs": point.knobs,
+        "reason": "; ".join(check.breach for check in broken),
+        "broken": [check.described() for check in broken],
+        "advice": advice + ".",
+    }
+    result = bench.result(point)
+    return {"nearest": nearest, "detail": detail(bench, result) if result else None}

@@ -1,0 +1,94 @@
+"""Ruling points out by cost before they are trained."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stella_cli.compiling.untrained import Untrained
+from stella_cli.progress import log
+from stella_cli.search.bench import Bench, by_model
+from stella_cli.search.costs import Cost
+from stella_cli.search.limits import Check, Limits
+from stella_cli.search.space import Point
+from stella_cli.workspace import key_of
+
+_KIN = ("model", "tower", "backbone", "llm_depth", "layout", "scheme", "provider", "threads")
+_TIMES = ("worst_latency_s", "worst_duty_cycle")
+_AMPLE_S = 0.25  # no prefix layout that fits one ONNX file comes near this, so it is not worth a probe
+_LUCK = 0.9  # another timing of the same work may be this much better
+
+
+class Screen:
+    """Bounds a point's cost from below by its kin: the same network and file on fewer tokens or other windows.
+
+    Kin are finished points, or else a file with random weights, which costs what the trained one will.
+    """
+
+    def __init__(self, bench: Bench, limits: Limits) -> None:
+        self.bench, self.limits = bench, limits
+        self.verdicts: dict[str, list[Check]] = {}  # the limits that each ruled-out point breaks
+        self._probes: list[tuple[Point, Cost]] = []
+
+    def allowed(self, points: Sequence[Point], *, probe: bool = False) -> list[Point]:
+        kin: dict[str, list[tuple[Point, Cost]]] = {}
+        for other, cost in [*((result.point, result.cost) for result in self.bench.results()), *self._probes]:
+            kin.setdefault(_kinship(other), []).append((other, cost))
+        for point in points:
+            if not self.bench.result(point):
+                floors = [self._floor(point, *known) for known in kin.get(_kinship(point), [])]
+                floors = [floor | {"window_s": point.knobs["window"]} for floor in floors if floor]
+                breaches = [self.limits.broken(floor) for floor in floors or [{"window_s": point.knobs["window"]}]]
+                self.verdicts[point.key] = min(breaches, key=lambda checks: checks[0].load if checks else 0)
+        left = [point for point in points if self.bench.result(point) or not self.verdicts[point.key]]
+        unknown = [p for p in left if probe and self._may_bind(p) and not self._settled(p, kin.get(_kinship(p), []))]
+        if not unknown:
+            return left
+        self._probe(by_model(unknown)[0])
+        return self.allowed(left, probe=True)
+
+    def _settled(self, point: Point, kin: list[tuple[Point, Cost]]) -> bool:
+        """Whether its token count has been costed, or it would fit even if time grew in step with the tokens."""
+        for other, cost in kin:
+            growth = point.knobs["tokens"] / other.knobs["tokens"]
+            ceiling = cost | {key: cost[key] * max(1, growth) for key in _TIMES}
+            if growth == 1 or not self.limits.broken(ceiling):
+                return True
+        return False
+
+    def _may_bind(self, point: Point) -> bool:
+        limits, setting = self.limits, self.bench.setting
+        if not point.profile.model.uses_llm or self.bench.trials.find(point.profile):
+            return False  # the probe would take about as long as the trial
+        allowed_s = min(limits.max_duty * self.bench.costs.stride_s, limits.max_latency or _AMPLE_S)
+        asked = limits.max_size or limits.max_power or limits.max_ram not in (None, setting.target.memory)
+        return bool(asked) or allowed_s < _AMPLE_S or point.knobs["layout"] != "prefix"
+
+    def _probe(self, model: list[Point]) -> None:
+        """On the smallest input among its kin, which bounds them all."""
+        bench, first = self.bench, model[0]
+        alike = [
+            p for p in bench.usable() if (_kinship(p), p.knobs["tokens"]) == (_kinship(first), first.knobs["tokens"])
+        ]
+        lightest = min(alike, key=self._values)
+        log.info("Costing %s with random weights, before training it.", first.profile.model.title)
+        workspace = bench.setting.workspace
+        untrained = Untrained(workspace, lightest.profile, bench.trials.data(lightest.profile).signature)
+        for point in model:
+            bundle = untrained.bundle(point.scheme, bench.setting.target).folder.relative_to(workspace.root)
+            self._probes.append((Point(lightest.profile, point.knobs), bench.costs.take(bundle.as_posix(), point)))
+
+    def _values(self, point: Point) -> int:
+        signature = self.bench.trials.data(point.profile).signature
+        return signature.window_samples * len(signature.channels)
+
+    def _floor(self, point: Point, other: Point, cost: Cost) -> dict[str, Any] | None:
+        if (other.knobs["tokens"] or 0) > (point.knobs["tokens"] or 0):
+            return None
+        share = min(1, self._values(point) / self._values(other))  # time falls at most in step with the input
+        luck = _LUCK if cost["source"] == "measured" else 1
+        timed = {key: cost[key] * share * luck for key in _TIMES}
+        stored = {key: cost[key] * (1 if share == 1 else _LUCK) for key in ("size_bytes", "peak_rss_bytes")}
+        return timed | stored | {"power_w": cost["power_w"] if share == 1 else None}
+
+
+def _kinship(point: Point) -> str:
+    return key_of([point.knobs[name] for name in _KIN])
