@@ -25,7 +25,7 @@ class Stage(Strict):
     epochs: PositiveFloat = 100
     min_steps: PositiveInt = 150
     max_steps: PositiveInt = 1500
-    batch_size: Annotated[int, Field(ge=1, le=4096)] = 64
+    batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None  # when unset, 64, or fewer for long LLM inputs
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.05
     warmup: Fraction = 0.05  # of the steps
@@ -37,7 +37,7 @@ class Stage(Strict):
 class AlignStage(Stage):
     epochs: PositiveFloat = 10
     min_steps: PositiveInt = 100
-    max_steps: PositiveInt = 400
+    max_steps: PositiveInt = 300
     tower_rate: NonNegativeFloat = 0.03  # the tower's learning rate, as a share of the projector's
     llm_rate: NonNegativeFloat = 0.02  # likewise for blocks that `model.llm_tuning` unfreezes
     distillation: Fraction = 0.5  # share of the target that comes from the first stage's answer

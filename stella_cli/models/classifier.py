@@ -57,6 +57,7 @@ class Classifier(nn.Module):
 
     sharpness: Tensor
     calibrates = True
+    llm_rows = 1
 
     def __init__(self, spec: ModelSpec, signature: Signature) -> None:
         super().__init__()

@@ -24,6 +24,7 @@ class Stella(Classifier):
         )
         trie = LabelTrie.build(self.label_tokens, branches_only=not self.paper_layout)
         self.llm = TriePass(backbone, spec, trie)
+        self.llm_rows = self.llm.positions.shape[1]
         self.head = LabelScores(backbone.output_table, trie, whole_vocabulary=self.paper_layout)
         self.projector = nn.Sequential(  # Eq. 9
             nn.Linear(self.tower.width, spec.projector_width),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stella_cli.analysis.scenarios import scenarios_of
 from stella_cli.artifacts import BUNDLES, RECORD_FILE, RUNS, find_bundle
 from stella_cli.config.profile import Profile
 from stella_cli.config.strict import shipped
@@ -71,6 +72,7 @@ def _stored(
     seed: int,
 ) -> dict[str, Any]:
     corpus = load_corpus(profile.data, profile.window.rate, workspace)
+    scenarios = scenarios_of(corpus.recordings, profile.data.path)
 
     def embed(windows: Windows) -> np.ndarray:
         if bundle:
@@ -91,7 +93,7 @@ def _stored(
                 if bundle:
                     scores = graph_outputs(bundle.model_path, prepared.validation, "Scoring validation windows")
                 model = ModelView(facts, scores if bundle else run.validation_scores(), embed)
-            result = analyze(prepared, corpus, model, permutations, seed)
+            result = analyze(prepared, corpus, scenarios, model, permutations, seed)
         groups = result["merges"][-1]["groups"] if result["merges"] else []
         renamed = merged_labels(groups, profile.data.labels) if groups else {}
         return {
@@ -102,8 +104,9 @@ def _stored(
         } | result
 
     weights = bundle.manifest.model_sha256 if bundle else run and run.record["weights_sha256"]
-    origins = [vars(recording) for recording in corpus.recordings]
-    key = key_of(_METHOD, profile.name, profile.data.labels, prepared.fingerprint, origins, weights, permutations, seed)
+    key = key_of(
+        _METHOD, profile.name, profile.data.labels, prepared.fingerprint, scenarios, weights, permutations, seed
+    )
     result = workspace.remembered(ANALYSES, key, compute)
     (workspace.root / ANALYSES / key).touch()
     return result

@@ -34,10 +34,15 @@ class Job:
     distillation: float = 0.0
     validate: Callable[[Classifier], float] | None = None  # macro F1, for `stage.patience`
     checkpoint: Path | None = None
+    llm_rows: int = 1  # that each window sends through the LLM
+
+    @property
+    def batch_size(self) -> int:
+        return self.stage.batch_size or max(16, round(64 / math.sqrt(self.llm_rows)))
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(self.batches.epoch_size / self.stage.batch_size)
+        return math.ceil(self.batches.epoch_size / self.batch_size)
 
     @property
     def steps(self) -> int:
@@ -108,7 +113,7 @@ def _optimizer(model: Classifier, job: Job) -> torch.optim.Optimizer:
 
 def _step(model: Classifier, job: Job, state: TrainingState) -> float:
     position, stage = state.position, job.stage
-    window, target = (part.to(job.device) for part in job.batches.draw(position.step, stage.batch_size))
+    window, target = (part.to(job.device) for part in job.batches.draw(position.step, job.batch_size))
     target = target * (1 - stage.label_smoothing) + stage.label_smoothing / target.shape[1]
     torch.manual_seed((job.batches.seed * 1_000_003 + position.step) % 2**63)  # for dropout
     with mixed_precision(job.device):

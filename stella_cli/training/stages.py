@@ -44,6 +44,7 @@ def train_into(
         teacher=load_model(parent) if parent else None,
         distillation=recipe.align.distillation if second_stage else _TEACHER_SHARE,
         validate=lambda trained: metrics.summary(data.validation, predict(trained, data.validation))["macro_f1"],
+        llm_rows=model.llm_rows,
         checkpoint=folder / _CHECKPOINT_FILE,
     )
     if second_stage and job.teacher is not None:

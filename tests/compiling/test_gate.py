@@ -66,7 +66,7 @@ def test_a_bundle_beyond_repair_exits_3_and_is_never_the_default(stella, workspa
     mixed = stella("quantize", "--scheme", "auto", "--json").json
     assert mixed["kept_wider"]["llm.decoder.h.0.attn.c_attn"] == 32
     assert mixed["validation_drop"] <= 0.01
-    outcome = stella("quantize", "--scheme", "int4", "--max-size", int(0.6 * mixed["size_bytes"]))
+    outcome = stella("quantize", "--scheme", "int4")
     assert outcome.code == 3
     assert "Most sensitive layers: llm.decoder.h." in outcome.err
     assert len(workspace.entries("bundles")) == 2
