@@ -43,6 +43,11 @@ def findings(bench: Bench, reason: Callable[[Result], str | None], unfinished: C
             for result in results
         ],
         "skipped": _skipped(titles, {p: error.cause if error else unfinished(p) for p, error in skipped.items()}),
+        "first_stages": [
+            {"knobs": point.knobs, "validation": {"macro_f1": score.macro_f1, "interval": score.interval}}
+            for point in {point.side: point for point in bench.usable()}.values()
+            if (score := bench.score(point.opening))
+        ],
         "points": len(bench.points),
         "new_trials": bench.trials.fresh,
         "seed": first.profile.recipe.seed,

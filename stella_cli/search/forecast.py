@@ -6,7 +6,6 @@ from pathlib import Path
 from statistics import median
 
 from stella_cli.config.profile import Profile
-from stella_cli.config.recipe import Stage
 from stella_cli.search.space import is_aligned
 from stella_cli.search.trials import Trials
 from stella_cli.training.train import first_stage
@@ -15,7 +14,7 @@ TIMING_S = 1.2
 # Seconds on two laptop cores, for the default tower and GPT-2.
 _TOWER_WINDOW_S, _LLM_TOKEN_S, _TRACE_S, _LLM_TRACE_S, _SCHEME_S, _LLM_SCHEME_S = 3e-4, 1.5e-3, 4.0, 6.0, 0.5, 2.5
 _TOWER_WIDTH, _GPT2_BLOCKS, _GPT2_BYTES = 256, 12, 5.5e8
-_OTHER_TOKENS = {"prefix": 1, "paper": 25}  # that run beside the sensor's
+_OTHER_TOKENS = {"prefix": 0, "paper": 25}  # that run beside the sensor's
 
 
 class Forecast:
@@ -54,20 +53,19 @@ class Forecast:
     def _training(self, profile: Profile) -> float:
         spec, data = profile.model, self._trials.data(profile)
         each_s = _TOWER_WINDOW_S * sum(spec.tower.widths) / _TOWER_WIDTH
+        rows = spec.token_count + _OTHER_TOKENS[spec.layout] if spec.uses_llm else 1
         if spec.uses_llm:
-            each_s += _LLM_TOKEN_S * _llm_size(profile) * (spec.token_count + _OTHER_TOKENS[spec.layout])
+            each_s += _LLM_TOKEN_S * _llm_size(profile) * rows
         stage = profile.recipe.align if spec.uses_llm else profile.recipe.tower
-        return 0.5 + each_s * (_steps(stage, len(data.train)) * stage.batch_size + len(data.validation) / 2)
+        batch = stage.batch_size or max(16, 64 / math.sqrt(rows))
+        epoch = len(data.train) / 5  # training windows lie a tenth of their length apart, and an epoch's a half
+        steps = min(stage.max_steps, max(stage.min_steps, stage.epochs * epoch / batch))
+        return 0.5 + each_s * (steps * batch + len(data.validation) / 2)
 
 
 def _kind(step: str, profile: Profile) -> str:
     spec = profile.model
     return f"{step} {spec.backbone if spec.uses_llm else spec.family}"
-
-
-def _steps(stage: Stage, train_windows: int) -> int:
-    epoch = train_windows / 5  # training windows lie a tenth of their length apart, and an epoch's a half
-    return min(stage.max_steps, max(stage.min_steps, round(stage.epochs * math.ceil(epoch / stage.batch_size))))
 
 
 def _compiling(profile: Profile, schemes: int) -> float:

@@ -40,9 +40,13 @@ class Check(NamedTuple):
         return (f"{amount * factor:.3g}" if amount * factor < 1000 else f"{amount * factor:.0f}") + unit
 
     @property
+    def given(self) -> str:
+        return f"{self.flag} {self.written(self.bound)}"
+
+    @property
     def breach(self) -> str:
         side = "under" if self.limit == "min_f1" else "over"
-        return f"{_RULES[self.limit][1]} {self.written(self.value)} is {side} {self.flag} {self.written(self.bound)}"
+        return f"{_RULES[self.limit][1]} {self.written(self.value)} is {side} {self.given}"
 
     @property
     def relaxed(self) -> str:
@@ -51,7 +55,7 @@ class Check(NamedTuple):
         return f"{self.flag} {self.written(max(enough, 0)).replace(' ', '')}"
 
     def described(self) -> dict[str, Any]:
-        room = f"{self.written(self.value)} against {self.flag} {self.written(self.bound)}"
+        room = f"{self.written(self.value)} against {self.given}"
         return {"limit": self.flag, "value": self.value, "bound": self.bound, "text": f"{_RULES[self.limit][1]} {room}"}
 
 

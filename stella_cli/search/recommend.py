@@ -143,6 +143,7 @@ def _answer(bench: Bench, goal: Goal, winner: Result) -> Document:
     return {
         **(winner.paced or winner.cost),
         **published,
+        "model_sha256": bundle.manifest.model_sha256,
         "accuracy": bundle.manifest.accuracy,
         **{key: own[key] for key in ("id", "title", "knobs", "samples", "validation", "hurried")},
         "headroom": [check.described() for check in goal.limits.checks(winner.figures)],

@@ -21,7 +21,6 @@ from stella_cli.data.prepare import Prepared, prepare
 from stella_cli.models.backbone_source import pinned
 from stella_cli.runtime.errors import InputError, StellaError
 from stella_cli.search.space import is_aligned
-from stella_cli.training.evaluation import graph_outputs
 from stella_cli.training.runs import VALIDATION_FILE, Run
 from stella_cli.training.train import first_stage, train
 from stella_cli.workspace import Workspace, key_of, read_json, write_json
@@ -97,9 +96,8 @@ def _steps(workspace: Workspace, job: Job, data: Prepared, device: str) -> Itera
     for scheme in job.schemes:
         started = time.monotonic()
         bundle = compiler.candidate(Request(scheme), job.target)
-        kept = bundle.folder / VALIDATION_FILE
         yield trial(
-            np.load(kept) if kept.exists() else graph_outputs(bundle.model_path, data.validation, "Scoring the file"),
+            np.load(bundle.folder / VALIDATION_FILE),
             scheme=scheme,
             bundle=bundle.folder.relative_to(workspace.root).as_posix(),
             validation=bundle.manifest.accuracy["validation"],

@@ -1,0 +1,128 @@
+"""The plots of a sweep or a recommendation."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from stella_cli.reports.page import Figure
+from stella_cli.reports.plots import ACCENT, COLOURS, FAINT, plot, ticks
+from stella_cli.reports.wording import Document, heading, ranked
+from stella_cli.search.space import SENSOR_KNOBS
+from stella_cli.search.titles import knob_text
+from stella_cli.workspace import read_json
+
+_MOST_DISTRIBUTIONS = 14
+
+
+def pareto_plot(document: Document) -> Figure:
+    rows = document["candidates"]
+
+    def draw(axes: Axes) -> None:
+        front = sorted((row for row in rows if row["pareto"]), key=_ms)
+        edge = [*map(_ms, front), max(map(_ms, rows))], [*map(_f1, front), max(map(_f1, front), default=np.nan)]
+        axes.step(*edge, where="post", color=FAINT, linewidth=2, label="Pareto front", zorder=1)
+        for number, title in enumerate(dict.fromkeys(row["model_title"] for row in rows)):
+            own, colour = [row for row in rows if row["model_title"] == title], COLOURS[number % len(COLOURS)]
+            x, y = np.array([*map(_ms, own)]), np.array([*map(_f1, own)])
+            if own[0]["source"] == "estimated":
+                axes.hlines(y, *([row["latency_ms"][end] for row in own] for end in ("low", "high")), colour, alpha=0.3)
+            axes.scatter(x, y, 34, colour, label=title, edgecolors="white", linewidths=0.6, zorder=3)
+        for row in (row for row in rows if row["id"] == document.get("id")):
+            axes.vlines(_ms(row), *row["validation"]["interval"], ACCENT, alpha=0.6, zorder=2)
+            axes.scatter(_ms(row), _f1(row), 190, "none", edgecolors=ACCENT, linewidths=2, label="Chosen", zorder=4)
+        if floor := document.get("limits", {}).get("min_f1"):
+            axes.axhline(floor, color=COLOURS[3], linestyle="--", linewidth=1, label="--min-f1")
+        axes.set(xscale="log", xlabel=f"Median latency, ms ({rows[0]['source']})", ylabel="Validation macro F1")
+        _plain_log(axes.xaxis)
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+    interval = " The upright line is the chosen point's 95% interval." if "id" in document else ""
+    return plot(f"Accuracy against latency; up and to the left is better.{interval}", draw, height=3.4, wide=True)
+
+
+def knob_plots(document: Document) -> list[Figure]:
+    figures = (_knob_plot(document, name) for name in document["varied"])
+    return [figure for figure in figures if figure]
+
+
+def _knob_plot(document: Document, name: str) -> Figure | None:
+    """A search stops most sensor settings after their first stage, so those knobs are drawn from the first stages."""
+    early = name in SENSOR_KNOBS and document["kind"] != "sweep"
+    by_value: dict[Any, list[Document]] = defaultdict(list)
+    for row in document["first_stages" if early else "candidates"]:
+        if row["knobs"][name] is not None or (name == "llm_depth" and row["tokens"]):
+            by_value[row["knobs"][name]].append(row)
+    if len(by_value) < 2:
+        return None
+    values = sorted(by_value, key=lambda value: (value is None, value))
+    best = [max(by_value[value], key=_f1) for value in values]
+
+    def draw(axes: Axes) -> None:
+        places = np.arange(len(values))
+        for place, value in enumerate(values):
+            axes.scatter([place] * len(by_value[value]), [*map(_f1, by_value[value])], 14, FAINT)
+        axes.vlines(places, *zip(*(row["validation"]["interval"] for row in best), strict=True), COLOURS[0], alpha=0.4)
+        axes.plot(places, [*map(_f1, best)], "o-", color=COLOURS[0])
+        axes.set_xticks(places, ticks([knob_text(name, value) or "all" for value in values], 18))
+        axes.set(xlim=(-0.5, len(values) - 0.5), title=heading(name))
+        axes.set_ylabel("Validation macro F1", color=COLOURS[0])
+        if not early:
+            right = axes.twinx()
+            fastest = [min(map(_ms, by_value[value])) for value in values]
+            right.plot(places, fastest, "s--", color=ACCENT, markersize=4, linewidth=1)
+            right.set_ylabel("Fastest median latency, ms", color=ACCENT)
+            right.set_ylim(0, 1.15 * max(fastest))
+            right.grid(False)
+
+    what = "first stage" if early else "point"
+    return plot(f"The best {what} at each value, with its 95% interval; grey dots are the others.", draw, height=2.7)
+
+
+def latency_plot(document: Document) -> Figure:
+    rows = sorted(ranked(document)[:_MOST_DISTRIBUTIONS], key=_ms)
+    measured = rows[0]["source"] == "measured"
+
+    def draw(axes: Axes) -> None:
+        for place, row in enumerate(rows):
+            colour = ACCENT if row["id"] == document.get("id") else COLOURS[0]
+            if samples := _samples(row["record"], "back_to_back"):
+                spread = np.random.default_rng(0).uniform(-0.27, 0.27, len(samples))
+                axes.scatter(samples, place + spread, 4, colour, alpha=0.35, linewidths=0)
+            elif not measured:
+                axes.hlines(place, row["latency_ms"]["low"], row["latency_ms"]["high"], colour, linewidth=4, alpha=0.5)
+            if row["id"] == document.get("id") and (paced := _samples(document.get("record"), "paced")):
+                axes.scatter(paced, [place] * len(paced), 22, COLOURS[3], "x", label="At the stride")
+                axes.legend(loc="upper right")
+            axes.vlines(_ms(row), place - 0.38, place + 0.38, "black", linewidth=1)
+        axes.set_yticks(range(len(rows)), ticks([row["title"] for row in rows], 80))
+        axes.set(xscale="log", xlabel="Latency, ms", ylim=(len(rows) - 0.4, -0.6))
+        _plain_log(axes.xaxis)
+
+    caption = "Each dot is one measured prediction" if measured else "Each bar is an estimate's range"
+    return plot(f"{caption}; the black line is the median.", draw, height=0.9 + 0.3 * len(rows), wide=True)
+
+
+def _samples(record: str | None, phase: str) -> list[float]:
+    if not (record and Path(record).is_file()):
+        return []
+    return (read_json(Path(record)).get(phase) or {}).get("samples_ms", [])[:300]
+
+
+def _plain_log(axis: Axis) -> None:
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 8 * low else tuple(range(1, 10))))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}" if value < 1000 else f"{value:.0f}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def _ms(row: Document) -> float:
+    return row["latency_ms"]["p50"]
+
+
+def _f1(row: Document) -> float:
+    return row["validation"]["macro_f1"]

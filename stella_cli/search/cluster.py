@@ -1,0 +1,199 @@
+"""Running jobs on a Ray cluster. No file system is shared: a job carries what it needs, and brings back what it made.
+
+Every node needs the same version of stella. Timings are never taken on the cluster.
+"""
+
+import logging
+import os
+import socket
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from stella_cli import progress
+from stella_cli.artifacts import RUNS
+from stella_cli.data.prepare import Prepared
+from stella_cli.runtime.errors import InputError, StellaError
+from stella_cli.search.trials import Job, Outcome, Trial, execute
+from stella_cli.training.runs import PROFILE_FILE, Run
+from stella_cli.training.train import _UNHURRIED
+from stella_cli.workspace import Workspace, replacing, write_json
+
+Folders = dict[str, dict[str, bytes]]  # each folder's files, by name
+_CPUS_PER_JOB = 2
+_RETRIES = 3  # of a job whose worker died
+_PATIENCE_S = 5
+_CHECK_NODES = "Give each node this version of stella and enough memory, and run again; finished trials are kept."
+_START = "Start one with `ray start --head` and give the address that it prints, or leave out --cluster."
+
+
+class Slot(NamedTuple):
+    cpus: int
+    gpus: int
+
+
+class Cluster:
+    def __init__(self, workspace: Workspace, address: str, device: str) -> None:
+        self.workspace, self.address, self.device = workspace, address, device
+        self._exit = ExitStack()
+        self._shared: dict[str, Any] = {}
+
+    @cached_property
+    def _ray(self) -> Any:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        if _reachable_host(self.address) in ("localhost", "127.0.0.1", "::1"):
+            # Otherwise Ray swaps a loopback address for the one that faces the internet.
+            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        try:
+            import ray
+        except ImportError as error:
+            raise InputError("--cluster needs Ray.", "Install it with: pip install 'stella-cli[cluster]'") from error
+        try:
+            ray.init(self.address, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, RuntimeError) as error:
+            raise InputError(f"Cannot join the Ray cluster at {self.address}: {error}", _START) from error
+        self._exit.callback(ray.shutdown)
+        return ray
+
+    def _slots(self) -> list[Slot]:
+        nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+        if not (found := slots(nodes, self.device)):
+            raise InputError(f"The cluster has no node for --device {self.device}.", "Add a node, or change --device.")
+        return found
+
+    @property
+    def width(self) -> int:
+        return len(self._slots())
+
+    def close(self) -> None:
+        self._exit.close()
+
+    def run(self, jobs: Sequence[tuple[Job, Prepared]]) -> Iterator[Outcome]:
+        if not jobs:
+            return
+        ray, waiting = self._ray, list(jobs)
+        running: dict[Any, tuple[Job, Prepared, Slot]] = {}
+        title = f"Running {len(jobs)} job{'s' * (len(jobs) > 1)} on the cluster"
+        # This machine may be one of the nodes, so no timing starts meanwhile.
+        with self.workspace.machine(), progress.task(title, len(jobs)) as update:
+            while waiting or running:
+                offered = Counter(self._slots())
+                for stranded in [task for task, (*_, slot) in running.items() if slot not in offered]:
+                    ray.cancel(stranded)  # the only nodes that could run it have left
+                    waiting.append(running.pop(stranded)[:2])
+                free = offered - Counter(slot for *_, slot in running.values())
+                for slot in list(free.elements())[: len(waiting)]:
+                    job, data = waiting.pop(0)
+                    running[self._submit(job, data, slot)] = job, data, slot
+                for ended in ray.wait(list(running), timeout=_PATIENCE_S)[0]:
+                    job = running.pop(ended)[0]
+                    yield from ((job, outcome) for outcome in self._collect(job, ended))
+                update(len(jobs) - len(waiting) - len(running))
+
+    def _submit(self, job: Job, data: Prepared, slot: Slot) -> Any:
+        ray, root, spec = self._ray, self.workspace.root, job.profile.model
+        if data.fingerprint not in self._shared:
+            self._shared[data.fingerprint] = ray.put(data)
+        folder = Path(spec.backbone).expanduser()
+        if spec.uses_llm and folder.is_dir() and spec.backbone not in self._shared:
+            self._shared[spec.backbone] = ray.put(_packed(folder.resolve().parent, [folder.resolve()]))
+        runs = [root / RUNS / run for run in (job.run, job.first_stage, job.profile.recipe.teacher) if run]
+        files, backbone = _packed(root, [*runs, root / _UNHURRIED]), self._shared.get(spec.backbone)
+        if backbone is not None:
+            job = replace(job, profile=job.profile.changed({"model.backbone": str(folder.resolve())}))
+        work = ray.remote(_work).options(num_cpus=slot.cpus, num_gpus=slot.gpus, max_retries=_RETRIES)
+        return work.remote(job, self._shared[data.fingerprint], files, backbone, slot, version("stella-cli"))
+
+    def _collect(self, job: Job, ended: Any) -> list[Trial | StellaError]:
+        errors = self._ray.exceptions
+        try:
+            outcomes, files = self._ray.get(ended)
+        except errors.RayError as error:
+            if isinstance(error, errors.RayTaskError) and not isinstance(error.cause, ImportError | errors.RayError):
+                raise  # a bug, which keeps its traceback
+            cause = str(getattr(error, "cause", error)).strip().splitlines()[0]
+            return [InputError(f"The cluster could not finish {job.profile.model.title}: {cause}", _CHECK_NODES)]
+        for folder, own in files.items():
+            if folder != _UNHURRIED:
+                kind, key = folder.rsplit("/", 1)
+                self.workspace.entry(kind, key, partial(_unpack, own))
+        for name, content in files.get(_UNHURRIED, {}).items():
+            with replacing(self.workspace.folder(_UNHURRIED) / name) as draft:
+                draft.write_bytes(content)
+        return outcomes
+
+
+def slots(nodes: Sequence[dict[str, float]], device: str) -> list[Slot]:
+    """The jobs that can run at once: one per GPU, and on nodes with no GPU one per two cores."""
+    on_gpus, on_cpus = [], []
+    for node in nodes:
+        cpus, gpus = int(node.get("CPU", 0)), int(node.get("GPU", 0)) * (device != "cpu")
+        if gpus:
+            on_gpus += [Slot(min(_CPUS_PER_JOB, cpus // gpus), 1)] * gpus
+        elif cpus and not device.startswith("cuda"):
+            on_cpus += [Slot(min(_CPUS_PER_JOB, cpus), 0)] * max(1, cpus // _CPUS_PER_JOB)
+    return on_gpus + on_cpus
+
+
+def _work(
+    job: Job, data: Prepared, files: Folders, backbone: Folders | None, slot: Slot, driver_version: str
+) -> tuple[list[Trial | StellaError], Folders]:
+    """Runs on a node, in a workspace of its own."""
+    if (own_version := version("stella-cli")) != driver_version:
+        return [InputError(f"A node has stella {own_version}, not {driver_version}.", _CHECK_NODES)], {}
+    with tempfile.TemporaryDirectory(prefix="stella-job-") as scratch:
+        workspace = Workspace.open(Path(scratch, "workspace"))
+        for folder, own in files.items():
+            _unpack(own, workspace.folder(folder))
+        at_home = job.profile.model.backbone
+        for folder, own in (backbone or {}).items():
+            _unpack(own, here := workspace.folder("backbone", folder))
+            job = replace(job, profile=job.profile.changed({"model.backbone": str(here)}))
+            _point_runs_at(workspace, str(here))
+        outcomes = list(execute(workspace, job, data, "cuda" if slot.gpus else "cpu"))
+        if backbone:
+            _point_runs_at(workspace, at_home)
+        trials = [outcome for outcome in outcomes if isinstance(outcome, Trial)]
+        made = {trial.bundle or f"{RUNS}/{trial.run}" for trial in trials}
+        return outcomes, _packed(workspace.root, [workspace.root / folder for folder in (*made, _UNHURRIED)])
+
+
+def _point_runs_at(workspace: Workspace, backbone: str) -> None:
+    """A run names its backbone's folder, which differs from machine to machine."""
+    for run in map(Run.open, workspace.entries(RUNS)):
+        if run.profile.model.uses_llm:
+            moved = run.profile.changed({"model.backbone": backbone})
+            write_json(run.folder / PROFILE_FILE, moved.model_dump(mode="json"))
+
+
+def _packed(root: Path, folders: Sequence[Path]) -> Folders:
+    return {
+        folder.relative_to(root).as_posix(): {p.name: p.read_bytes() for p in folder.glob("[!.]*") if p.is_file()}
+        for folder in folders
+    }
+
+
+def _unpack(files: dict[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+def _reachable_host(address: str) -> str | None:
+    """Ray itself would keep trying a dead address for minutes."""
+    if address == "auto":
+        return None
+    try:
+        place = urlsplit(address if "://" in address else f"//{address}")
+        if not (place.hostname and place.port):
+            raise ValueError("it needs a host and a port")
+        socket.create_connection((place.hostname, place.port), _PATIENCE_S).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"There is no Ray cluster at {address} ({error}).", _START) from error
+    return place.hostname
