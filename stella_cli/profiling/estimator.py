@@ -24,7 +24,7 @@ _MOST_RECORDS = 300
 _SHARE_OF_PEAK = 0.6
 _CALL_MS = 0.02
 _BYTES_PER_ACTIVATION = 8  # read and written
-_MEMORY_PER_BYTE = 1.5  # loading holds part of the weights twice
+_MEMORY_PER_BYTE = 1.2  # the weights, repacked, and room for activations
 
 # Standard deviations, in log latency unless marked.
 _MEASURED_NOISE, _PUBLISHED_NOISE = 0.12, 0.25
@@ -60,7 +60,8 @@ class Estimator:
         fit = least_squares(misfit, np.zeros(len(_PRIORS)))
         self._corrections, self._covariance = fit.x, np.linalg.inv(fit.jac.T @ fit.jac)
         # Evidence that scatters more than was assumed widens the range.
-        self._noise = _MEASURED_NOISE * max(1, np.sqrt(np.sum(fit.fun[: len(seen)] ** 2) / max(1, len(seen))))
+        scatter = np.sqrt(np.sum(fit.fun[: len(seen)] ** 2) / max(1, len(seen)))
+        self._noise = noise.min(initial=_PUBLISHED_NOISE) * max(1, scatter)
 
     def latency_ms(self, point: Point) -> dict[str, float]:
         """The median, and a range meant to hold nine measurements in ten."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import importlib
+import sys
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Iterator, Protocol
 
 import numpy as np
 
@@ -13,6 +16,7 @@ from .facts import usable_cores
 
 CPU = "CPUExecutionProvider"
 TENSORRT = "TensorRT"  # its own Python API, not ONNX Runtime's provider of a similar name
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 class Engine(Protocol):
@@ -50,6 +54,20 @@ def default_threads() -> int:
     return min(usable_cores(), 4)
 
 
+@contextlib.contextmanager
+def _returning_freed_memory() -> Iterator[None]:
+    """Loading repacks each weight and frees the original, which glibc would keep: 30 MB more for a 48 MB model."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    if mallopt:
+        mallopt(_M_MMAP_THRESHOLD, 128 << 10)
+    try:
+        yield
+    finally:
+        if mallopt:  # glibc no longer tunes these itself, so they get the values that its tuning ends at
+            mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+            mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
 class OnnxRuntimeEngine:
     def __init__(
         self,
@@ -81,7 +99,8 @@ class OnnxRuntimeEngine:
         self.runtime = f"ONNX Runtime {ort.__version__}"
         self.threads: int | None = options.intra_op_num_threads
         try:
-            self.session = ort.InferenceSession(str(model_path), options, [provider], [provider_options or {}])
+            with _returning_freed_memory():
+                self.session = ort.InferenceSession(str(model_path), options, [provider], [provider_options or {}])
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base
             raise InputError(
                 f"{self.runtime} cannot load {model_path}: {error}",

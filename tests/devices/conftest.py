@@ -1,12 +1,9 @@
 """Real servers for the device tests. tests/setup_devices.sh fetches the programs."""
 
-import getpass
 import os
 import shlex
-import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +11,8 @@ import pytest
 
 from stella_cli.profiling import android
 from tests.bundles import write_bundle
-from tests.devices.parts import PYTHON_38, ROOT, need, script, wait_until
-
-TOOLS = ROOT / ".venv-tools"
-LIBRARIES = ":".join(
-    str(path) for pattern in ("usr/lib/*-gnu", "usr/lib/*-gnu/android") for path in TOOLS.glob(pattern)
-)
+from tests.devices.parts import PYTHON_38, need, script, wait_until
+from tests.devices.servers import LIBRARIES, TOOLS, running, ssh_server
 
 
 @pytest.fixture
@@ -30,23 +23,6 @@ def bundle(tmp_path):
 @pytest.fixture(autouse=True)
 def _private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-
-
-@contextmanager
-def running(*command, **environment):
-    process = subprocess.Popen(
-        list(map(str, command)), env=os.environ | environment, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.wait()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @dataclass
@@ -66,36 +42,11 @@ class Board:
 
 @pytest.fixture
 def board(tmp_path, monkeypatch):
-    """sshd on loopback, known to `ssh` as `board`. `stranger` is the same server under a key that ssh has not seen."""
-    sshd, home, port = need(TOOLS / "usr/sbin/sshd"), tmp_path / "board", free_port()
+    """A device with Python 3.8 and ONNX Runtime 1.16, reached as ssh://board."""
     need(PYTHON_38)
-    home.mkdir()
-    (home / ".bashrc").write_text("echo Welcome; printf 'a banner with no newline'\n")
-    for key in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
-    (tmp_path / "known_hosts").write_text(f"board {(tmp_path / 'host.pub').read_text()}")
-    (tmp_path / "sshd_config").write_text(
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\n"
-        f"PidFile none\nStrictModes no\nAuthenticationMethods publickey\nPermitUserRC no\nSetEnv HOME={home}\n"
-    )
-    (tmp_path / "ssh_config").write_text(
-        f"Host board\nHostKeyAlias board\nHost off\nPort {free_port()}\n"
-        f"Host *\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentityFile {tmp_path}/user\n"
-        f"IdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {tmp_path}/known_hosts\n"
-        "StrictHostKeyChecking no\nKexAlgorithms curve25519-sha256\n"
-    )
-    script(tmp_path / "bin/ssh", f'exec /usr/bin/ssh -F {tmp_path}/ssh_config "$@"')
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    if os.geteuid() == 0:
-        Path("/run/sshd").mkdir(exist_ok=True)
-
-    def listening():
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    with running(sshd, "-D", "-f", tmp_path / "sshd_config", LD_LIBRARY_PATH=LIBRARIES) as process:
-        wait_until(listening)
-        yield Board(home, process)
+    with ssh_server(tmp_path) as sshd:
+        yield Board(tmp_path / "board", sshd)
 
 
 @dataclass
