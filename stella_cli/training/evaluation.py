@@ -1,5 +1,6 @@
 """Scoring runs and bundles on labelled windows. Only a run needs torch."""
 
+import os
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,11 @@ _BATCH = 32
 def graph_outputs(model_path: Path, windows: Windows, title: str, output: str = "scores") -> np.ndarray:
     """One output of an exported file for each window, from the runtime that serves it."""
     parts = []
-    with closing(open_engine(model_path)) as engine, progress.task(title, len(windows)) as update:
+    threads = os.environ.get("OMP_NUM_THREADS", "")  # what limits PyTorch should limit this too
+    with (
+        closing(open_engine(model_path, threads=int(threads) if threads.isdecimal() else None)) as engine,
+        progress.task(title, len(windows)) as update,
+    ):
         size = engine.fixed_batch or _BATCH
         for start in range(0, len(windows), size):
             parts.append(engine.run({"window": windows.take(slice(start, start + size))})[output])
