@@ -1,0 +1,1 @@
+"""From narrations to training labels: a model proposes, people review a sample, and the verdicts are merged."""
