@@ -18,7 +18,7 @@ from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.evaluation import _names_a_run, graph_outputs
 from stella_cli.training.runs import Run, find_run
-from stella_cli.workspace import Workspace, key_of
+from stella_cli.workspace import Workspace, key_of, read_json
 
 ANALYSES = "analyses"
 _METHOD = 1  # raise it when the same inputs would give another result
@@ -60,6 +60,18 @@ def analyze_data(workspace: Workspace, profile: Profile, permutations: int | Non
     run = next((run for run in runs if run.record["data"] == prepared.fingerprint), None)
     log.info("Profile %s, with %s.", profile.name, f"its newest run, {run.id}" if run else "no trained model")
     return _stored(workspace, profile, prepared, run, None, permutations, seed)
+
+
+def stored_analyses(workspace: Workspace) -> list[dict[str, Any]]:
+    """The newest analysis of each data set, newest first. A damaged one does not hide the rest."""
+    newest: dict[str, dict[str, Any]] = {}
+    for folder in workspace.entries(ANALYSES):
+        try:
+            result = read_json(folder / "result.json")
+            newest.setdefault(result["data"], result)
+        except InputError as error:
+            log.warning("%s", error.cause)
+    return list(newest.values())
 
 
 def _stored(
