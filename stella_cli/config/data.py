@@ -50,5 +50,5 @@ class WindowSpec(Strict):
     length: Seconds = 2.0
     stride: Seconds = 1.0  # how often a prediction is due; training and scoring never depend on it
     rate: Hertz | None = None  # the recordings' own when unset
-    shrink: bool = False  # whether the default length gives way to recordings that are all shorter
+    shrink: bool = False  # whether the default length gives way to a label whose recordings are all shorter
     labelled_share: Annotated[float, Field(gt=0, le=1)] = 1.0  # how much of a window must carry a label

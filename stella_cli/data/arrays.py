@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
+from tokenize import TokenError
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def _load(member: Member) -> np.ndarray:
     try:
         with member.open() as stream:
             return np.lib.format.read_array(stream, allow_pickle=False)
-    except (ValueError, MemoryError, OverflowError) as error:
+    except (ValueError, TypeError, SyntaxError, TokenError, MemoryError, OverflowError) as error:
         raise InputError(
             f"{member} is damaged or holds Python objects, which are never loaded because they can run code ({error}).",
             "Save plain arrays, as in np.save('Y.npy', labels.astype(str)).",

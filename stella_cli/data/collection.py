@@ -9,8 +9,7 @@ import numpy as np
 
 from stella_cli.config.data import DataSpec
 from stella_cli.data.read import OWN_FILES, read_recordings
-from stella_cli.data.recording import MOST_LABELS, UNLABELLED, Recording, natural, same_text
-from stella_cli.data.sidecars import required_rate
+from stella_cli.data.recording import MOST_LABELS, UNLABELLED, Recording, natural, required_rate, same_text
 from stella_cli.progress import log
 from stella_cli.runtime import channels as names
 from stella_cli.runtime.channels import STANDARD_GRAVITY, listed, meaning
@@ -21,6 +20,7 @@ from stella_cli.runtime.scale import GRAVITY_TOLERANCE
 _NO_LABEL = ("", "null", "nan", "na", "n/a", "#n/a", "unlabelled", "unlabeled", "-", "?")
 _SENSOR_ORDER = ("acc", "linear_acc", "gravity", "gyro", "mag", "")
 _SAMPLE_ROWS = 200_000
+_WILD = 1000  # times the 99.9th percentile
 
 
 @dataclass
@@ -47,6 +47,7 @@ def collect(spec: DataSpec) -> Collection:
     ignored = list(dict.fromkeys(name for recording in recordings for name in recording.ignored))
     wanted = _chosen(recordings, spec.channels) if spec.channels else _usual(recordings, reader == OWN_FILES, ignored)
     channels, units = _settle_channels(recordings, wanted)
+    _drop_wild_values(recordings, channels)
     likely_units = _check_gravity(recordings, channels, units)
     return Collection(reader, recordings, channels, units, likely_units, labels, rate_hz, ignored)
 
@@ -101,12 +102,17 @@ def _usual(recordings: list[Recording], sift: bool, ignored: list[str]) -> list[
         log.warning("Only some recordings have %s, so they are not used.", listed(sorted(rare)))
     some = alike[:: max(1, len(alike) // 200)]
     rows = max(2000, _SAMPLE_ROWS // len(some))
+    vectors = {column for columns in names.triples(channels).values() for column in columns}
     kept = []
     for name in channels:
         columns = [r.values[:, list(map(meaning, r.channels)).index(meaning(name))] for r in some]
         if not any(np.isfinite(column).any() for column in columns):
             log.warning("The column %r is empty, so it is not a channel.", name)
-        elif not meaning(name).axis and _is_bookkeeping([column[:rows] for column in columns], some):
+        elif (
+            channels.index(name) not in vectors
+            and not meaning(name).sensor
+            and _is_bookkeeping([column[:rows] for column in columns], some)
+        ):
             log.warning(
                 "The column %r looks like a counter or an id, so it is not a channel (see data.channels).", name
             )
@@ -149,6 +155,27 @@ def _settle_channels(recordings: list[Recording], wanted: list[str]) -> tuple[li
             recording.values = mapping.apply(recording.values)
         recording.channels, recording.units = tuple(wanted), tuple(units)
     return wanted, units
+
+
+def _drop_wild_values(recordings: list[Recording], channels: list[str]) -> None:
+    """One garbled number or -9999 marker would set the scale that all the data is normalised by."""
+    step = sum(len(recording.values) for recording in recordings) // _SAMPLE_ROWS + 1
+    sample = np.abs(np.nan_to_num(np.concatenate([recording.values[::step] for recording in recordings]), posinf=0))
+    limits = _WILD * np.quantile(sample, 0.999, axis=0, method="lower").astype(np.float64)
+    limits[limits == 0] = np.inf
+    wild = np.zeros(len(channels), dtype=np.int64)
+    for recording in recordings:
+        for first in range(0, len(recording.values), _SAMPLE_ROWS):
+            block = recording.values[first : first + _SAMPLE_ROWS]
+            if not max(block.max(), -block.min()) <= limits.min():
+                beyond = np.abs(block) > limits
+                block[beyond] = np.nan
+                wild += beyond.sum(axis=0)
+    if wild.any():
+        where = listed([name for name, count in zip(channels, wild, strict=True) if count])
+        log.warning(
+            "%d values of %s are over %d times the usual size; they count as missing.", wild.sum(), where, _WILD
+        )
 
 
 def _check_gravity(recordings: list[Recording], channels: list[str], units: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from stella_cli.data.joining import join, merge_sparse_channels, prefixed
 from stella_cli.data.recording import PARTS, Recording, label_codes, same_text
-from stella_cli.data.tables import Table
+from stella_cli.data.table_rows import Table
 from stella_cli.progress import log
 from stella_cli.runtime import roles
 from stella_cli.runtime.channels import meaning

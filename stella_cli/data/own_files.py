@@ -12,8 +12,9 @@ from stella_cli.config.data import DataSpec
 from stella_cli.data import arrays, paths
 from stella_cli.data.grouping import recordings_of
 from stella_cli.data.joining import NoOverlap, collide, join, prefixed
+from stella_cli.data.labelling import apply_sidecar
 from stella_cli.data.recording import MOST_CHANNELS, Recording, same_text
-from stella_cli.data.sidecars import Sidecar, apply_sidecar, read_sidecar
+from stella_cli.data.sidecars import Sidecar, read_sidecar
 from stella_cli.data.source import Member
 from stella_cli.data.tables import PARQUET, TableReader, head
 from stella_cli.progress import log, task
@@ -86,7 +87,6 @@ def read_streams(members: list[Member], spec: DataSpec, split_captures: bool = F
                 else:
                     sensor = paths.sensor_and_rest(member.path)[0]
                     plans[member] = make_plan(reader.layout(member, spec.columns), str(member), hints, sensor)
-                    plans[member].layout.rows[64:] = []
             except NoTable as error:
                 refusals[member] = error
         chosen = _with_motion(plans, spec)

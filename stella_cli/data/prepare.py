@@ -22,7 +22,7 @@ from stella_cli.workspace import Workspace, key_of
 
 _FEWEST_WINDOW_SAMPLES = 4
 _CROPS_PER_WINDOW = 10
-_MOST_STATISTICS_ROWS = 400_000
+_MOST_STATISTICS_VALUES = 2_400_000
 
 
 class Signature(Strict):
@@ -129,7 +129,12 @@ def folds(profile: Profile, workspace: Workspace, count: int | str | None = None
 
 
 def windows_for(
-    signature: Signature, data: DataSpec | Path, workspace: Workspace, *, step: int | None = None
+    signature: Signature,
+    data: DataSpec | Path,
+    workspace: Workspace,
+    *,
+    step: int | None = None,
+    labelled_share: float = 1.0,
 ) -> Windows:
     """Windows of other recordings as a model takes them, every `step` samples (by default half-overlapping)."""
     spec = data if isinstance(data, DataSpec) else DataSpec(path=data.resolve())
@@ -144,7 +149,7 @@ def windows_for(
             "Correct the labels in the data, or train a model on it.",
         )
     length = signature.window_samples
-    windows = cut(corpus, _usable(corpus, length, 1.0), length, step or length // 2)
+    windows = cut(corpus, _usable(corpus, length, labelled_share), length, step or length // 2, labelled_share)
     scale = ScaleCheck(
         signature.channels, signature.units, signature.channel_mean, signature.channel_std, mapping.stated
     )
@@ -156,10 +161,12 @@ def _window_rows(window: WindowSpec, corpus: Corpus) -> int:
     rows = round(min(window.length * corpus.rate_hz, 1e15))
     if window.shrink and window.length == WindowSpec().length:
         bouts, first, last = spans(corpus.bouts, window.labelled_share)
-        longest = int((bouts.ends[last] - bouts.starts[first]).max(initial=0))
-        if rows / 4 <= longest < rows:
-            log.info("The recordings last %g s at most, so that is the window.", longest / corpus.rate_hz)
-            return longest
+        longest = np.zeros(len(corpus.labels) + 1, dtype=np.int64)  # the last entry is for unlabelled rows
+        np.maximum.at(longest, bouts.labels, np.repeat(bouts.ends[last] - bouts.starts[first], last - first + 1))
+        fitting = int(longest[:-1][longest[:-1] >= rows / 4].min(initial=rows))
+        if fitting < rows:
+            log.info("One label's recordings last %g s at most, so that is the window.", fitting / corpus.rate_hz)
+        return fitting
     return rows
 
 
@@ -209,7 +216,9 @@ def _statistics(corpus: Corpus, bouts: Bouts) -> tuple[list[float], list[float]]
     """Each channel's mean and deviation, from evenly spaced labelled rows. A constant channel's deviation is 1."""
     bouts = bouts[bouts.labels != UNLABELLED]
     ends = bouts.sizes.cumsum()
-    picks = np.linspace(0, ends[-1] - 1, min(ends[-1], _MOST_STATISTICS_ROWS)).astype(np.int64)
+    picks = np.linspace(0, ends[-1] - 1, min(ends[-1], _MOST_STATISTICS_VALUES // len(corpus.channels))).astype(
+        np.int64
+    )
     rows = corpus.samples.take(picks + (bouts.ends - ends)[np.searchsorted(ends, picks, side="right")], axis=0)
     columns = np.ascontiguousarray(rows.T, dtype=np.float64)
     mean, std = columns.mean(axis=1), columns.std(axis=1)

@@ -65,6 +65,15 @@ class Recording:
         return self
 
 
+def required_rate(recording: Recording) -> float:
+    if recording.rate_hz is None:
+        raise InputError(
+            f"{recording.name} has no time column, so its sampling rate is unknown.",
+            "Give it with --rate, as in --rate 50Hz (--data-rate where --rate lists rates to try).",
+        )
+    return recording.rate_hz
+
+
 def label_codes(texts: Sequence[str], origin: str) -> tuple[list[str], np.ndarray]:
     """The distinct texts, and each text's index among them."""
     index = {text: number for number, text in enumerate(dict.fromkeys(texts))}

@@ -6,16 +6,12 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-import numpy as np
-
-from stella_cli.data.recording import PARTS, UNLABELLED, Recording, label_codes, same_text
 from stella_cli.data.source import Member
-from stella_cli.data.split import find_subject
 from stella_cli.data.tables import head
 from stella_cli.progress import log
 from stella_cli.runtime import roles
-from stella_cli.runtime.channels import conversion, listed, meaning, plain, quantity_of, unit_named, words
-from stella_cli.runtime.clock import DAY_S, Calendar, is_epoch
+from stella_cli.runtime.channels import meaning, plain, quantity_of, unit_named, words
+from stella_cli.runtime.clock import Calendar
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import Layout
 
@@ -69,7 +65,7 @@ def read_sidecar(member: Member, others: set[str], rename: dict[str, str]) -> Si
             files = [
                 cells[columns["file"]] for cells in map(layout.cells, lines[skipped + 1 :]) if cells[columns["file"] :]
             ]
-            if len(set(files)) < len(files) / 2 or not any(_file_key(file).split("/")[-1] in others for file in files):
+            if len(set(files)) < len(files) / 2 or not any(file_key(file).split("/")[-1] in others for file in files):
                 return None
         elif not timed:
             return None
@@ -152,158 +148,5 @@ def _edge_impulse(member: Member) -> Sidecar:
     return Sidecar(member.path, notes, ROWS)
 
 
-def _file_key(text: str) -> str:
+def file_key(text: str) -> str:
     return "/".join(part for part in text.strip().lower().replace("\\", "/").split("/") if part not in ("", ".", ".."))
-
-
-def apply_sidecar(sidecar: Sidecar, recordings: list[Recording]) -> None:
-    nearby = [recording for recording in recordings if recording.files[0].is_relative_to(sidecar.path.parent)]
-    files = _Files(recordings)
-    own_stem = [word for word in words(sidecar.path.stem) if not word.startswith(("label", "annotation", "interval"))]
-    namesakes = [recording for recording in nearby if words(recording.files[0].stem) == own_stem]
-    scopes: dict[tuple[str, str, str], list[Note]] = {}
-    for note in sidecar.notes:
-        scopes.setdefault((note.file, note.subject, note.take), []).append(note)
-
-    found: dict[int, tuple[Recording, list[Note]]] = {}
-    unmatched = []
-    for (file, subject, take), notes in scopes.items():
-        if file:
-            chosen = files.named(file, sidecar.path)
-        else:
-            chosen = _narrowed(namesakes or nearby or recordings, subject, take)
-        dated = notes[0].start > 1e8 and all(recording.on_calendar for recording in chosen)
-        if len(chosen) > 1 and not (dated or math.isnan(notes[0].start)):
-            raise InputError(
-                f"{sidecar.path} does not say which of {listed([r.name for r in chosen], 3)} its times belong to.",
-                "Add a `file`, `subject` or `recording` column to it.",
-            )
-        unmatched += [] if chosen else [file or take or subject]
-        for recording in chosen:
-            found.setdefault(id(recording), (recording, []))[1].extend(notes)
-    if not found and sidecar.notes and sidecar.unit != MOMENTS:
-        raise InputError(f"{sidecar.path} names none of the recordings: {listed(unmatched, 3)}.", "Correct its names.")
-    if unmatched:
-        log.warning("%s names recordings that are not there: %s.", sidecar.path, listed(unmatched, 3))
-    labelled = [_apply(sidecar, notes, recording) for recording, notes in found.values()]
-    if found and not any(labelled) and any(note.label for note in sidecar.notes):
-        raise InputError(
-            f"No interval of {sidecar.path} falls within its recording.",
-            "Give seconds from the recording's start, or times on its clock and in its time zone.",
-        )
-
-
-class _Files:
-    """Finds the recordings that a path in an index means: it may lack folders or the suffix, or have more folders."""
-
-    def __init__(self, recordings: list[Recording]) -> None:
-        self._whole: dict[str, list[Recording]] = {}
-        self._ends: dict[str, list[Recording]] = {}
-        for recording in recordings:
-            keys = {
-                _file_key(str(path)) for file in recording.files for path in (file, file.with_suffix(""), file.parent)
-            }
-            for key in keys:
-                self._whole.setdefault(key, []).append(recording)
-            for end in {end for key in keys for end in _endings(key)}:
-                self._ends.setdefault(end, []).append(recording)
-
-    def named(self, file: str, index: PurePosixPath) -> list[Recording]:
-        for key in (_file_key(f"{index.parent}/{file}"), *_endings(_file_key(file))):
-            if key in self._whole:
-                return self._whole[key]
-        found = self._ends.get(_file_key(file), [])
-        if len({recording.files[0].parent for recording in found}) > 1:
-            raise InputError(f"{index} names {file!r}, which fits several files.", "Give each file's folder too.")
-        return found
-
-
-def _endings(key: str) -> list[str]:
-    parts = key.split("/")[-40:]
-    return ["/".join(parts[first:]) for first in range(len(parts))]
-
-
-def _narrowed(recordings: list[Recording], subject: str, take: str) -> list[Recording]:
-    if subject and (known := sorted({recording.subject for recording in recordings} - {""})):
-        recordings = [recording for recording in recordings if recording.subject == find_subject(subject, known)]
-    elif subject and len(recordings) > 1:
-        recordings = [r for r in recordings if same_text(subject) in map(same_text, r.files[0].with_suffix("").parts)]
-    if take and len(recordings) > 1:
-        names = ({r.take, r.files[0].name, *r.files[0].with_suffix("").parts} for r in recordings)
-        return [r for r, own in zip(recordings, names, strict=True) if same_text(take) in map(same_text, own)]
-    return recordings
-
-
-def _apply(sidecar: Sidecar, notes: list[Note], recording: Recording) -> bool:
-    """Whether any row got a label."""
-    recording.subject = next((note.subject for note in notes if note.subject), recording.subject)
-    recording.part = PARTS.get(notes[0].part.lower(), recording.part)
-    notes = [note for note in notes if note.label]
-    if not notes:
-        return sidecar.unit == ROWS
-    if math.isnan(notes[0].start):
-        if len({same_text(note.label) for note in notes}) > 1:
-            raise InputError(
-                f"{sidecar.path} gives {recording.name} several labels.", "Keep one, or add start and end."
-            )
-        recording.label_all(notes[0].label)
-        return True
-    edges = np.array([(note.start, note.end) for note in notes])
-    rows = np.clip(edges, 0, len(recording.values)) if sidecar.unit == ROWS else _rows_at(edges, sidecar, recording)
-    return _label_spans(recording, [note.label for note in notes], rows.astype(np.int64))
-
-
-def _label_spans(recording: Recording, labels: list[str], rows: np.ndarray) -> bool:
-    """Lay labels over [first, end) ranges of rows. Where two different ones overlap, neither is trusted."""
-    old = list(recording.label_names)
-    recording.label_names, codes = label_codes(old + labels, recording.name)
-    painted = np.full(len(recording.values), UNLABELLED, dtype=np.int16)
-    clashes = np.zeros(len(painted), dtype=bool)
-    for code, (first, end) in zip(codes[len(old) :], rows.tolist(), strict=True):
-        clashes[first:end] |= (painted[first:end] != UNLABELLED) & (painted[first:end] != code)
-        painted[first:end] = code
-    before = UNLABELLED if recording.labels is None else np.append(codes[: len(old)], UNLABELLED)[recording.labels]
-    recording.labels = np.where(clashes, UNLABELLED, np.where(painted == UNLABELLED, before, painted)).astype(np.int16)
-    return bool((painted != UNLABELLED).any())
-
-
-def _rows_at(edges: np.ndarray, sidecar: Sidecar, recording: Recording) -> np.ndarray:
-    times = recording.times
-    if times is None:
-        times = np.arange(len(recording.values)) / required_rate(recording)
-    if sidecar.unit == MOMENTS:
-        return np.searchsorted(times, edges + (times[0] if recording.on_calendar else 0))
-    if (np.diff(times) < -1).any():
-        raise InputError(f"The clock of {recording.name} goes back, so {sidecar.path} is ambiguous.", "Split the file.")
-    if sidecar.dates_in_doubt != recording.dates_in_doubt and is_epoch(edges[0, 0]):
-        raise InputError(
-            f"The dates of {sidecar.path if sidecar.dates_in_doubt else recording.name} may be day or month first.",
-            "Write them like 2024-02-01.",
-        )
-    first, last = times[0], times[-1]
-    sizes = [conversion(sidecar.unit, "s") or 1.0] if sidecar.unit else [1.0, 1e-3, 1e-6, 1e-9]
-    for size in sizes:
-        seconds = edges * size
-        if is_epoch(seconds[0, 0]) and recording.on_calendar:
-            return np.searchsorted(times, seconds - 1e-6)
-        for origin in (
-            first // DAY_S * DAY_S if recording.on_calendar else 0.0,
-            first,
-        ):  # on its clock, or from its start
-            reach = (seconds + origin - first) / max(last - first, 1e-9)
-            if reach.min() > -0.1 and (0 if size == sizes[0] else 0.5) <= reach.max() < 1.5:
-                return np.searchsorted(times, seconds + origin - 1e-6)
-    raise InputError(
-        f"The times in {sidecar.path}, {edges.min():g} to {edges.max():g}, do not fit {recording.name}, "
-        f"which lasts {last - first:g} s.",
-        "Give seconds from its start or times on its clock; name another unit in the header: start_ms, start_row.",
-    )
-
-
-def required_rate(recording: Recording) -> float:
-    if recording.rate_hz is None:
-        raise InputError(
-            f"{recording.name} has no time column, so its sampling rate is unknown.",
-            "Give it with --rate, as in --rate 50Hz (--data-rate where --rate lists rates to try).",
-        )
-    return recording.rate_hz

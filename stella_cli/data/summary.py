@@ -1,6 +1,5 @@
 """What was understood of some recordings, and a profile to go on from."""
 
-import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -76,7 +75,10 @@ def _faults(recording: Recording, chunk: slice) -> dict[str, int]:
 
 def write_profile(path: Path, spec: DataSpec, summary: dict[str, Any]) -> None:
     """A profile that reads the data as it was just read, with the choices that people most often change laid out."""
-    data: dict[str, Any] = {"path": os.path.relpath(spec.path, path.resolve().parent)} if spec.path else {}
+    data: dict[str, Any] = {}
+    if spec.path:  # relative where the two can move together
+        folder = path.resolve().parent
+        data["path"] = str(spec.path.relative_to(folder) if spec.path.is_relative_to(folder) else spec.path)
     data |= spec.model_dump(mode="json", exclude_defaults=True, exclude={"path", "labels"})
     data |= {"channels": summary["channels"]}
     document = tomlkit.document()

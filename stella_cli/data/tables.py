@@ -5,39 +5,27 @@ import io
 import itertools
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import duckdb
 import numpy as np
 
 from stella_cli.data.source import Member
-from stella_cli.progress import log
-from stella_cli.runtime.clock import Calendar
-from stella_cli.runtime.columns import MISSING, Plan
+from stella_cli.data.table_rows import JOINER, Rows, Table
+from stella_cli.runtime.columns import Plan
 from stella_cli.runtime.engines import usable_cores
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import HEAD_LINES, LONGEST_LINE, Layout, NoTable, find_layout
 
 PARQUET = (".parquet", ".pq")
-_BLOCK_CHARACTERS = 16_000_000
+_WORKERS = min(usable_cores(), 4)
+_BLOCK_CHARACTERS = 8_000_000
 _BLOCK_CELLS = 4_000_000
-_MOST_BAD_CELLS = 0.01  # of a column; more than that is a way of writing numbers, not an accident
-_MOST_TORN_LINES = 0.2
-_JOINER = "\x1f"
-
-
-@dataclass
-class Table:
-    values: np.ndarray  # float32 [rows, channels]
-    ticks: np.ndarray | None  # the clock, in its own unit
-    run_starts: np.ndarray  # the rows at which any text column changes
-    run_texts: dict[str, list[str]]  # by role
-    dates_in_doubt: bool
-    capture_rows: int  # the size of the equal blocks that blank lines divide it into; else 0
 
 
 @contextmanager
@@ -52,19 +40,19 @@ def head(member: Member, count: int = HEAD_LINES) -> list[str]:
 
 
 class TableReader:
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch / "block"
-        settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
-        self._sql = duckdb.connect(config={"threads": min(usable_cores(), 4), **settings})  # type: ignore[dict-item]
-        self._sql.execute("set enable_progress_bar = false")
+    def __init__(self, scratch: Path, sql: duckdb.DuckDBPyConnection, pool: ThreadPoolExecutor) -> None:
+        self._scratch, self._sql, self._pool = scratch, sql, pool
 
     @classmethod
     @contextmanager
     def open(cls) -> Iterator["TableReader"]:
-        with tempfile.TemporaryDirectory(prefix="stella-") as scratch:
-            reader = cls(Path(scratch))
-            with reader._sql:
-                yield reader
+        offline = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false"}
+        with (
+            tempfile.TemporaryDirectory(prefix="stella-") as scratch,
+            duckdb.connect(config={"threads": 1, "temp_directory": "", **offline}) as sql,
+            ThreadPoolExecutor(_WORKERS) as pool,
+        ):
+            yield cls(Path(scratch), sql, pool)
 
     def layout(self, member: Member, names: tuple[str, ...]) -> Layout:
         if member.suffix not in PARQUET:
@@ -82,43 +70,64 @@ class TableReader:
     @contextmanager
     def _parquet(self, member: Member) -> Iterator[None]:
         """DuckDB takes a path as a pattern, so it is only ever given one of ours."""
-        self._scratch.unlink(missing_ok=True)
-        with member.open() as stream, self._scratch.open("wb") as copy:
+        file = self._scratch / "parquet"
+        with member.open() as stream, file.open("wb") as copy:
             shutil.copyfileobj(stream, copy, 1 << 20)
         try:
-            self._sql.read_parquet(str(self._scratch)).create_view("parquet")
+            self._sql.read_parquet(str(file)).create_view("parquet")
             yield
         except duckdb.Error as error:
-            reason = str(error).splitlines()[0].replace(str(self._scratch), str(member))
+            reason = str(error).splitlines()[0].replace(str(file), str(member))
             raise InputError(f"{member} cannot be read as Parquet ({reason}).", "Export it again.") from error
 
     def read(self, member: Member, plan: Plan) -> Table:
-        rows = _Rows(self._sql, plan)
+        rows = Rows(self._sql, plan)
         columns = [f"c{column}" for column in range(len(plan.layout.names))]
         if member.suffix in PARQUET:
             with self._parquet(member):
                 (count,) = self._sql.execute("select count(*) from parquet").fetchall()[0]
-                size = _BLOCK_CELLS // len(columns) + 1
-                for first in range(0, count, size):
-                    rows.add(f"(from parquet limit {size} offset {first}) as block({', '.join(columns)})", "false")
+                size, names = _BLOCK_CELLS // len(columns) + 1, ", ".join(columns)
+                blocks = (
+                    f"(from parquet limit {size} offset {first}) as block({names})" for first in range(0, count, size)
+                )
+                self._parse(blocks, "false", rows)
             return rows.table()
-        types = ", ".join(f"{column}: 'varchar'" for column in (*columns, "more"))
-        torn = f"c{plan.width - 1} is null or coalesce(trim(more), '') <> ''"
-        for block, separator in self._blocks(member, plan, rows):
-            self._scratch.write_bytes(block)
-            source = (
-                f"read_csv({_quoted(str(self._scratch))}, auto_detect = false, header = false, columns = {{{types}}}, "
-                f"delim = '{separator}', quote = '\"', escape = '\"', new_line = '\\n', nullstr = '{_JOINER}', "
-                f"null_padding = true, strict_mode = false, parallel = false, max_line_size = {4 * LONGEST_LINE})"
-            )
-            try:
-                rows.add(source, torn)
-            except duckdb.Error as error:
-                reason = str(error).splitlines()[0]
-                raise InputError(f"{member} cannot be read as a table ({reason}).", "Export it again.") from error
+        try:
+            torn = f"c{plan.width - 1} is null or coalesce(trim(more), '') <> ''"
+            self._parse(self._csv_sources(member, rows, [*columns, "more"]), torn, rows)
+        except duckdb.Error as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(f"{member} cannot be read as a table ({reason}).", "Export it again.") from error
         return rows.table()
 
-    def _blocks(self, member: Member, plan: Plan, rows: "_Rows") -> Iterator[tuple[bytes, str]]:
+    def _parse(self, sources: Iterator[str], torn: str, rows: Rows) -> None:
+        """A few blocks at once, taken in order."""
+        pending: deque[tuple[str, Future]] = deque()
+        for source in itertools.chain(sources, [None]):
+            if source:
+                pending.append((source, self._pool.submit(self._fetch, rows.query(source, torn))))
+            while len(pending) > (_WORKERS if source else 0):
+                oldest, block = pending.popleft()
+                rows.add(block.result(), oldest, torn)
+
+    def _fetch(self, query: str) -> dict[str, Any]:
+        with self._sql.cursor() as cursor:
+            cursor.execute("set enable_progress_bar = false")
+            return cursor.execute(query).fetchnumpy()
+
+    def _csv_sources(self, member: Member, rows: Rows, columns: list[str]) -> Iterator[str]:
+        types = ", ".join(f"{column}: 'varchar'" for column in columns)
+        for number, (block, separator) in enumerate(self._blocks(member, rows.plan, rows)):
+            file = self._scratch / str(number % (_WORKERS + 1))
+            file.unlink(missing_ok=True)  # overwriting would make the file system flush it
+            file.write_bytes(block)
+            yield (
+                f"read_csv({_quoted(str(file))}, auto_detect = false, header = false, columns = {{{types}}}, "
+                f"delim = '{separator}', quote = '\"', escape = '\"', new_line = '\\n', nullstr = '{JOINER}', "
+                f"null_padding = true, strict_mode = false, parallel = false, max_line_size = {4 * LONGEST_LINE})"
+            )
+
+    def _blocks(self, member: Member, plan: Plan, rows: Rows) -> Iterator[tuple[bytes, str]]:
         """Whole lines of plain CSV, and their separator."""
         layout = plan.layout
         with _text(member) as text:
@@ -127,7 +136,9 @@ class TableReader:
             while block := text.read(_BLOCK_CHARACTERS) + text.readline(LONGEST_LINE):
                 if plan.clock is None and member.size < _BLOCK_CHARACTERS and "\n\n" in block:
                     rows.capture_rows = _capture_rows(block)
-                encoded = block.replace("\u2212", "-").replace("\0", "").encode()
+                _check_headers(block, plan)
+                encoded = block.replace("\u2212", "-").encode()
+                encoded = encoded.replace(b"\0", b"") if b"\0" in encoded else encoded
                 if layout.is_csv and _quotes_are_plain(encoded, layout.separator):
                     yield encoded, layout.separator
                 else:
@@ -135,6 +146,17 @@ class TableReader:
                     lines = encoded.decode().split("\n")
                     csv.writer(rewritten, lineterminator="\n").writerows(map(layout.cells, lines))
                     yield rewritten.getvalue().encode(), ","
+
+
+def _check_headers(block: str, plan: Plan) -> None:
+    name = max((plan.layout.names[column] for column in plan.channels), key=len)
+    found = block.find(name) if name[:1] in block and not plan.layout.keys else -1
+    for _ in range(1000):
+        if found < 0:
+            break
+        end = block.find("\n", found) % (len(block) + 1)
+        plan.check_header(block[block.rfind("\n", 0, found) + 1 : end])
+        found = block.find(name, end)
 
 
 def _quoted(text: str) -> str:
@@ -158,115 +180,3 @@ def _capture_rows(block: str) -> int:
     size = int(np.bincount(np.diff(edges, prepend=0), minlength=1).argmax())
     whole = np.arange(size, filled.sum(), size) if size >= 16 else ()
     return size if len(whole) > 1 and np.isin(whole, edges).all() else 0
-
-
-@dataclass
-class _Rows:
-    sql: duckdb.DuckDBPyConnection
-    plan: Plan
-    capture_rows: int = 0
-    count: int = 0
-    torn: int = 0
-    values: bytearray = field(default_factory=bytearray)  # these grow in place, unlike arrays
-    ticks: bytearray = field(default_factory=bytearray)
-    run_starts: list[np.ndarray] = field(default_factory=list)
-    run_keys: list[str] = field(default_factory=list)
-    bad: dict[int, tuple[int, str]] = field(default_factory=dict)  # by column: a count and an example
-    calendar: Calendar = field(default_factory=Calendar)
-
-    def _number(self, cell: str) -> str:
-        cell = f"replace({cell}, ',', '.')" if self.plan.layout.decimal_comma else cell
-        return f"try_cast({cell} as double)"
-
-    def add(self, source: str, torn: str) -> None:
-        plan = self.plan
-        fields = {f"v{column}": f"try_cast({self._number(f'c{column}')} as float)" for column in plan.channels}
-        texts = {}
-        if columns := [f"coalesce(c{column}::varchar, '')" for role in plan.texts.values() for column in role]:
-            texts["key"] = f"concat_ws('{_JOINER}', {', '.join(columns)})"
-        if plan.clock_kind == "date":
-            # The minute is parsed once each time that it changes; only the seconds are read on every row.
-            stamp = f"trim(c{plan.clock}::varchar)"
-            rest = f"substr({stamp}, strpos({stamp}, ':') + 4)"
-            suffix = f"ltrim({rest}, '0123456789.,:')"
-            seconds = f"replace(replace(left({rest}, length({rest}) - length({suffix})), ',', '.'), ':', '.')"
-            fields["ticks"] = f"try_cast({seconds} as double)"
-            texts["minute"] = f"coalesce(left({stamp}, strpos({stamp}, ':') + 2) || {suffix}, '')"
-        elif plan.clock is not None:
-            fields["ticks"] = self._number(f"c{plan.clock}")
-        inner = [f"coalesce({sql}, 'nan') as {name}" for name, sql in fields.items()]
-        inner += [f"{sql} as {name}" for name, sql in texts.items()] + [f"{torn} as torn"]
-        changes = [f"if({name} is distinct from lag({name}) over (), {name}, null) as {name}" for name in texts]
-        query = f"select {', '.join([*fields, 'torn', *changes])} from (select {', '.join(inner)} from {source})"
-        block = self.sql.execute(query).fetchnumpy()
-
-        missing = np.array([~np.isfinite(block[f"v{column}"]) for column in plan.channels])
-        has_number = ~missing.all(axis=0)
-        kept = has_number & ~block["torn"]
-        self.torn += int((has_number & block["torn"]).sum())
-        values = np.stack([block[f"v{column}"] for column in plan.channels], axis=1)
-        if missing.any():
-            values[missing.T] = np.nan
-        every = slice(None) if kept.all() else kept
-        self.values += values[every].data
-        suspects = [column for column, gaps in zip(plan.channels, missing, strict=True) if (gaps & kept).any()]
-        if plan.clock is not None:
-            ticks = block["ticks"]
-            if "minute" in texts:
-                starts, stamps = _runs(block["minute"])
-                ticks = ticks + np.repeat(list(map(self.calendar.minute, stamps)), np.diff(starts, append=len(ticks)))
-            self.ticks += np.ascontiguousarray(ticks[every], dtype=np.float64).data
-        if "key" in texts:
-            starts, keys = _runs(block["key"])
-            self.run_starts.append(self.count + (kept.cumsum() - kept)[starts])
-            self.run_keys += keys
-        self.count += int(kept.sum())
-        if suspects:
-            self._count_bad_cells(source, torn, suspects)
-
-    def _count_bad_cells(self, source: str, torn: str, columns: list[int]) -> None:
-        has_number = f"coalesce({', '.join(self._number(f'c{column}') for column in self.plan.channels)}) is not null"
-        aggregates = []
-        for column in columns:
-            cell = f"c{column}::varchar"
-            bad = f"filter ({self._number(f'c{column}')} is null and lower(trim({cell})) not in {MISSING})"
-            aggregates += [f"count(*) {bad}", f"first({cell}) {bad}"]
-        query = f"select {', '.join(aggregates)} from {source} where not ({torn}) and {has_number}"
-        found = self.sql.execute(query).fetchall()[0]
-        for column, count, example in zip(columns, found[::2], found[1::2], strict=True):
-            if count:
-                before, example = self.bad.get(column, (0, example[:40]))
-                self.bad[column] = before + count, example
-
-    def table(self) -> Table:
-        plan, origin = self.plan, self.plan.origin
-        if self.torn > max(3, _MOST_TORN_LINES * (self.count + self.torn)) or not self.count:
-            raise InputError(
-                f"{self.torn} lines of {origin} do not have the {len(plan.layout.names)} cells that its header names.",
-                "Check the header and the separator. Decimal commas need a separator other than the comma.",
-            )
-        if self.torn:
-            log.warning("Skipped %d torn lines of %s.", self.torn, origin)
-        values = np.frombuffer(self.values, dtype=np.float32).reshape(self.count, -1)
-        for column, (count, example) in self.bad.items():
-            numbers = int(np.isfinite(values[:, plan.channels.index(column)]).sum())
-            cause = f"{count} cells of {plan.layout.names[column]!r} in {origin} are not numbers, such as {example!r}."
-            if count > max(2, _MOST_BAD_CELLS * self.count) and numbers:
-                raise InputError(cause, "Write numbers like -1.25, with no thousands separator; or leave them empty.")
-            log.warning("%s They count as missing.", cause)
-
-        starts = np.concatenate([*self.run_starts, [self.count]]).astype(np.int64)
-        runs = np.flatnonzero(np.diff(starts))
-        cells = [self.run_keys[run].split(_JOINER) for run in runs.tolist()]
-        texts, first = {}, 0
-        for role, columns in plan.texts.items():
-            own = slice(first, first := first + len(columns))
-            texts[role] = ["/".join(map(str.strip, row[own])) for row in cells] or [""]
-        ticks = None if plan.clock is None else np.frombuffer(self.ticks, dtype=np.float64)
-        run_starts = starts[runs] if len(runs) else np.zeros(1, dtype=np.int64)
-        return Table(values, ticks, run_starts, texts, self.calendar.ambiguous, self.capture_rows)
-
-
-def _runs(changes: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    starts = np.flatnonzero(~np.ma.getmaskarray(changes))
-    return starts, np.ma.getdata(changes)[starts].tolist()

@@ -75,7 +75,7 @@ def _duration(seconds: float) -> str:
 
 
 def plot(collection: Collection, summary: dict[str, Any], path: Path) -> None:
-    """A few seconds from the middle of each label, with a column for each sensor."""
+    """A few seconds from the middle of a long bout of each label, with a column for each sensor."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -92,10 +92,10 @@ def plot(collection: Collection, summary: dict[str, Any], path: Path) -> None:
         for row, (code, label) in zip(grid, labels, strict=True):
             recording = next(r for r in collection.recordings if r.labels is not None and (r.labels == code).any())
             rate_hz = recording.rate_hz or collection.rate_hz
-            own = np.flatnonzero(recording.labels == code)
-            shown = own[max(0, len(own) // 2 - round(_PLOTTED_SECONDS * rate_hz / 2)) :][
-                : round(_PLOTTED_SECONDS * rate_hz)
-            ]
+            edges = np.flatnonzero(np.diff(recording.labels == code, prepend=False, append=False)).reshape(-1, 2)
+            first, end = edges[np.diff(edges).argmax()]
+            spare = max(0, round(end - first - _PLOTTED_SECONDS * rate_hz) // 2)
+            shown = np.arange(first + spare, end - spare)
             for axes, columns in zip(row, groups, strict=True):
                 axes.plot(np.arange(len(shown)) / rate_hz, recording.values[shown][:, columns], linewidth=0.8)
             share = summary["label_seconds"].get(label, summary["unlabelled_s"]) / max(summary["duration_s"], 0.01)

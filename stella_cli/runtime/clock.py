@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 import re
 from datetime import datetime, timezone
@@ -108,14 +110,17 @@ def minute_readings(text: str) -> dict[str, float]:
     date, hour, minute, half, sign, zone_hours, zone_minutes = parts.groups()
     hours = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
     zone_s = int(sign + "60") * (int(zone_hours) * 60 + int(zone_minutes or 0)) if sign else 0
+    since_midnight = hours * 3600 + int(minute) * 60 - zone_s
+    return {order: midnight + since_midnight for order, midnight in _midnights(date).items()}
+
+
+@functools.lru_cache(maxsize=256)
+def _midnights(date: str) -> dict[str, float]:
     date = " ".join(re.findall(r"[^\W_]+", date))
     readings = {}
     for order in _DATES if date else ("",):
-        try:
-            midnight = datetime.strptime(date, order).replace(tzinfo=timezone.utc).timestamp() if date else 0.0
-        except ValueError:
-            continue
-        readings[order] = midnight + hours * 3600 + int(minute) * 60 - zone_s
+        with contextlib.suppress(ValueError):
+            readings[order] = datetime.strptime(date, order).replace(tzinfo=timezone.utc).timestamp() if date else 0.0
     return readings
 
 

@@ -81,6 +81,17 @@ class Plan:
                 "Give each column its own name, in the header or with --columns.",
             )
 
+    def check_header(self, line: str) -> None:
+        """Logs that were pasted together may repeat the header, but not change it."""
+        ours, theirs = (
+            [plain(cell) for cell in cells if cell.strip()] for cells in (self.layout.names, self.layout.cells(line))
+        )
+        if len(set(ours) & set(theirs)) > len(ours) / 2 and any(a != b for a, b in zip(ours, theirs)):
+            raise InputError(
+                f"The columns of {self.origin} change part of the way through, to: {listed(self.layout.cells(line))}.",
+                "Keep each log in a file of its own.",
+            )
+
     def check_shared_times(self) -> None:
         """Rows that share a time are one sensor's burst, unless an unused column shows that sensors take turns."""
         for column, name in enumerate(self.layout.names):
@@ -138,7 +149,7 @@ def _dialect(names: set[str], preamble: str) -> Dialect:
 
 
 def _cells(layout: Layout, column: int) -> list[str]:
-    return [row[column] for row in layout.rows[:64] if column < len(row) and row[column].lower() not in MISSING]
+    return [row[column] for row in layout.rows if column < len(row) and row[column].lower() not in MISSING]
 
 
 def _role(column: int, name: str, unit: str, cells: list[str], hints: Hints) -> str:
@@ -148,8 +159,8 @@ def _role(column: int, name: str, unit: str, cells: list[str], hints: Hints) -> 
         return roles.COUNTER if column == 0 else roles.OTHER
     role = roles.role_of(f"{name} ({unit})" if unit else name)
     numbers = [cell for cell in cells if is_number(cell)]
-    if role in (roles.RECORDING, roles.SENSOR) and (words(name)[-1].isdigit() or len(set(numbers)) > 12):
-        return ""  # a reading, such as `position` or `sensor`
+    if roles.core(name) in ("position", "sensor") and (name[-1].isdigit() or len(set(numbers)) > 12):
+        return ""  # a reading after all
     if not role and not meaning(name).axis and len(numbers) < len(cells) / 2:
         return roles.TIME if DATE_TIME.fullmatch(cells[-1]) else roles.OTHER
     return role

@@ -73,7 +73,7 @@ def is_number(cell: str) -> bool:
 def find_layout(lines: Sequence[str], origin: str, names: Sequence[str] = ()) -> Layout:
     """`lines` are the first of a file. `names` replace its header, or stand in for a missing one."""
     with_digits = [line for line in lines if re.search(r"\d", line)]
-    sample = with_digits[-20:]
+    sample = with_digits[-12:]
     layout = max(_candidates(sample), key=lambda candidate: sum(_numbers(candidate.cells(line)) for line in sample))
     shapes = [layout.cells(line) for line in sample]
     usual = sorted(map(_numbers, shapes))[len(shapes) // 2] if shapes else 0
@@ -88,12 +88,14 @@ def find_layout(lines: Sequence[str], origin: str, names: Sequence[str] = ()) ->
         raise InputError(f"{origin} has more than {MOST_COLUMNS} columns.", "Give a row per sample, not per window.")
 
     rows = [[cell.strip() for cell in layout.cells(line)] for line in lines]
-    titles = [index for index, row in enumerate(rows) if len(row) >= width and _filled(row) and not _numbers(row)]
+    titles = [
+        index for index, row in enumerate(rows) if len(row) >= width and not any(map(is_number, row)) and any(row)
+    ]
     best = max(titles, key=lambda index: _known(rows[index]), default=None)
     after = best if best is not None and _known(rows[best]) > 1 else 0
     firsts = (index for index in range(after, len(rows)) if _numbers(rows[index]) > usual / 2)
     layout.first_row = next(firsts, len(rows))
-    layout.rows = [row for row in rows[layout.first_row :] if _numbers(row) and len(row) >= width]
+    layout.rows = [row for row in rows[layout.first_row :] if any(map(is_number, row)) and len(row) >= width][:64]
     layout.preamble = "\n".join(lines[: layout.first_row])
     above = [rows[index] for index in titles if index < layout.first_row]
     if layout.separator == _BLANKS:  # a stray word shifts every name

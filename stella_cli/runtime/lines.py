@@ -107,6 +107,7 @@ class _Feeder:
             missing = sum(map(math.isnan, row))
             self.skipped += bool(missing or not whole) and any(map(is_number, cells))
             if missing == len(row):
+                plan.check_header(line)
                 continue
             key = [cells[column].strip().lower() for column in self._keys]
             if key != self._key:
@@ -126,8 +127,6 @@ class _Feeder:
         if ticks and self._tick_s is None:
             self._tick_s = self._plan.seconds_per_tick(np.array(ticks))
         times = [tick * self._tick_s for tick in ticks] if self._tick_s else None
-        if len(rows) == 1:
-            return self._stream.push(rows[0], times and times[0])
         return self._stream.push(rows, times)
 
 

@@ -42,9 +42,9 @@ def core(name: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def role_of(header: str) -> str:
-    """ "" for a name that may be a channel's."""
+    """Empty for a name that may be a channel's."""
     name, unit = name_and_unit(header)
-    parts = set(words(name))
+    parts = set(words(name)) - set(words(name.partition("(")[2])).intersection(_OTHER_WORDS)  # N may be newtons
     if meaning(name).axis and (meaning(name).sensor or not parts & _TIME_WORDS):
         return ""
     for role, names in NAMES.items():

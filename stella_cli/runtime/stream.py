@@ -27,6 +27,7 @@ from .windower import Windower
 
 _BATCH = 32
 _CHUNK_ROWS = 8192
+_FEW_ROWS = 32  # a push of no more is cheaper taken a sample at a time
 
 
 class Prediction(NamedTuple):
@@ -36,6 +37,10 @@ class Prediction(NamedTuple):
     confidence: float
     probabilities: np.ndarray  # in the order of the manifest's labels
     embedding: np.ndarray | None
+
+
+def _plain(values: Any) -> Any:
+    return values.tolist() if isinstance(values, np.ndarray) else values
 
 
 class Stream:
@@ -71,6 +76,7 @@ class Stream:
         self._times: list[float] = []
         self._latest = self._due = -math.inf
         self._untimed = 0
+        self._batches_agree: bool | None = None
         named = [name_and_unit(name) for name in (manifest.channels if channels is None else channels)]
         names = [name for name, _ in named]
         self.expect(names, with_units(names, [unit for _, unit in named], units or {}), rate_hz)
@@ -93,19 +99,12 @@ class Stream:
         """One sample and its time in seconds, or [rows, channels] and their times. Returns the windows completed."""
         if not len(samples):
             return []
-        if hasattr(samples[0], "__len__"):
+        if not hasattr(samples[0], "__len__"):
+            return self._push_one(_plain(samples), times)
+        if len(samples) > _FEW_ROWS or (times is not None and np.shape(times) != (len(samples),)):
             return self._drain() + self._push_block(samples, times)
-        if len(samples) != self._width:
-            raise self._wrong_shape()
-        if times is None:
-            self._windower.source_hz = self._rate_hz
-            times = self._untimed / self._rate_hz
-            self._untimed += 1
-        self._rows.append(samples.tolist() if isinstance(samples, np.ndarray) else tuple(samples))
-        self._times.append(times)
-        waiting = self._latest < times < self._due and len(self._times) < _CHUNK_ROWS
-        self._latest = times
-        return [] if waiting else self._drain()
+        rows = zip(_plain(samples), [None] * len(samples) if times is None else _plain(times))
+        return [prediction for row, time in rows for prediction in self._push_one(row, time)]
 
     def finish(self) -> list[Prediction]:
         """End the recording. Later samples begin another, and no window spans the two."""
@@ -133,6 +132,19 @@ class Stream:
             f"Each sample must have {self._width} values, and one time if times are given.",
             "Push [rows, channels], and name the channels when opening the stream.",
         )
+
+    def _push_one(self, sample: Any, time: float | None) -> list[Prediction]:
+        if len(sample) != self._width:
+            raise self._wrong_shape()
+        if time is None:
+            self._windower.source_hz = self._rate_hz
+            time = self._untimed / self._rate_hz
+            self._untimed += 1
+        self._rows.append(tuple(sample))
+        self._times.append(time)
+        waiting = self._latest < time < self._due and len(self._times) < _CHUNK_ROWS
+        self._latest = time
+        return [] if waiting else self._drain()
 
     def _drain(self) -> list[Prediction]:
         rows, times, self._rows, self._times = self._rows, self._times, [], []
@@ -167,13 +179,28 @@ class Stream:
                 batch = []
         return predictions + self._run(batch) if batch else predictions
 
+    def _outputs(self, windows: np.ndarray) -> dict[str, np.ndarray]:
+        """Batches are faster, but are used only if they give exactly what a live stream's single windows do.
+
+        Some kernels add in another order for one window, and a quantized model magnifies that last bit.
+        """
+        if len(windows) == 1 or self._batches_agree:
+            return self.engine.run({"window": windows})
+        if self._batches_agree is None:
+            together, alone = self.engine.run({"window": windows}), self.engine.run({"window": windows[-1:]})
+            self._batches_agree = all(np.array_equal(together[name][-1:], alone[name]) for name in alone)
+            if self._batches_agree:
+                return together
+        singles = [self.engine.run({"window": window[None]}) for window in windows]
+        return {name: np.concatenate([single[name] for single in singles]) for name in singles[0]}
+
     def _run(self, batch: list[tuple[float, np.ndarray]]) -> list[Prediction]:
         windows = np.empty((len(batch), *batch[0][1].shape), dtype=np.float32)
         for row, (_, window) in enumerate(batch):
             windows[row] = window
         if self._check_scale:
             self._scale.add(windows, self._origin)
-        outputs = self.engine.run({"window": windows})
+        outputs = self._outputs(windows)
         labels, length_s = self.manifest.labels, self.manifest.window_s
         scores, embeddings = outputs.get("scores"), outputs.get("embedding")
         if scores is None or scores.shape != (len(windows), len(labels)):

@@ -157,17 +157,34 @@ def test_pushes_of_any_size_agree_and_come_at_once(bundle, seed, rate, stride, b
     engine = open_engine(bundle.model_path, threads=1)
     whole, single, eager = (Stream(bundle, stride_s=stride, engine=engine) for _ in range(3))
     one_by_one = [single.push(sample, time) for sample, time in zip(VALUES, times.tolist(), strict=True)]
-    as_blocks = [eager.push(VALUES[row : row + 1], times[row : row + 1]) for row in range(600)]
-    assert list(map(brief, one_by_one)) == list(map(brief, as_blocks))
+    never_deferred = [eager._push_block(VALUES[row : row + 1], times[row : row + 1]) for row in range(600)]
+    assert list(map(brief, one_by_one)) == list(map(brief, never_deferred))
     streamed = [prediction for batch in one_by_one for prediction in batch] + single.finish()
     pushed = whole.push(VALUES, times) + whole.finish()
-    assert [each[:3] for each in streamed] == [each[:3] for each in pushed]
-    np.testing.assert_allclose([each.confidence for each in streamed], [each.confidence for each in pushed], atol=1e-6)
+    assert [each[:4] for each in streamed] == [each[:4] for each in pushed]
 
 
 def test_a_static_graph_gets_one_window_at_a_time(bundle, tmp_path):
     fixed = make_bundle(tmp_path, batch=1)
     assert brief(Stream(fixed).push(VALUES, TIMES)) == brief(Stream(bundle).push(VALUES, TIMES))
+
+
+@pytest.mark.parametrize("drift", [0, 1e-6])
+def test_batches_are_used_only_where_they_change_nothing(bundle, drift):
+    sizes = []
+
+    class Engine:
+        fixed_batch = None
+
+        def run(self, inputs):
+            sizes.append(len(inputs["window"]))
+            return {"scores": inputs["window"][:, :3, 0] + drift * (sizes[-1] > 1)}
+
+    stream = Stream(bundle, stride_s=0.12, engine=Engine())
+    alone = [each.confidence for row in range(600) for each in stream.push(VALUES[row], TIMES[row])]
+    sizes.clear()
+    assert [each.confidence for each in Stream(bundle, stride_s=0.12, engine=Engine()).push(VALUES, TIMES)] == alone
+    assert sizes[2] == (1 if drift else 32)
 
 
 def test_misuse_is_explained(bundle):

@@ -121,7 +121,8 @@ def test_windows_avoid_gaps_and_unlabelled_rows(prepared, files):
     labels = np.repeat(["sit", "null", "walk", "", "sit", "walk"], 150)
     times = np.r_[0:375, 1000:1525] / 50
     contents = {
-        f"{s}.csv": as_csv("subject,label,time,x", s, labels, times, np.sin(times) + times + int(s) / 9) for s in "123"
+        f"{s}.csv": as_csv("subject,label,time,acc_x", s, labels, times, np.sin(times) + times + int(s) / 9)
+        for s in "123"
     }
     data = prepared(files(contents), window=1)
     assert np.abs(np.diff(data.train.take(slice(None)))).max() < 0.05

@@ -50,7 +50,7 @@ SAME = {
     "keys": each_line(lambda row: " ".join(map(":".join, zip(HEADER.split(","), row.split(","), strict=True))), BODY),
     "label spellings": CLEAN.replace("walk", " Walk.", 3),
     "bookkeeping": as_csv(
-        f",packet_id,time,{NAMES},label,battery,k,mode,remark",
+        f",packet_id,time,{NAMES},label,battery,k,y_true,remark",
         *(np.arange(100), np.arange(100) % 16, TIMES, VALUES, "walk", "3.7", np.arange(100) * 7, "2", "fine"),
     ),
 }
@@ -105,6 +105,7 @@ REFUSED = {
     "saved as UTF-8": CLEAN.encode("utf-16"),
     "not UTF-8": CLEAN.replace("walk", "caf\xe9").encode("latin-1"),
     "not numbers, such as '(": re.sub(r"-(0\.0\d+)", r"(\1)", CLEAN),
+    "change part of the way": CLEAN + each_line(lambda line: ",".join(line.split(",")[::-1])),
     "more than once": CLEAN.replace("acc_y", "AccX"),
     "spreadsheet may have shortened": as_csv(f"time,{NAMES}", dated("%m/%d/%Y %H:%M"), VALUES),
     "decimals or thousands": as_csv("time,x,y,z", np.arange(100) * 20, '"1,024"', "980", "12"),
@@ -136,9 +137,16 @@ def test_missing_values_stay_missing(read, files):
     assert np.argwhere(np.isnan(values)).tolist() == [[3, 0], [5, 2], [7, 1], [9, 1]]
 
 
+def test_a_garbled_number_counts_as_missing(read, files):
+    cells = VALUES.copy()
+    cells[7, 2], cells[9, 0] = -9999, 16
+    values = read(files({"a.csv": as_csv(f"time,{NAMES}", TIMES, cells)})).recordings[0].values
+    assert np.argwhere(np.isnan(values)).tolist() == [[7, 2]]
+
+
 def test_other_readings_are_channels(read, files):
-    data = read(files({"a.csv": as_csv("time,pressure,x,y,z", TIMES, VALUES[:, 3] + 1000, VALUES[:, :3])}))
-    assert data.channels == ["x", "y", "z", "pressure"]
+    data = read(files({"a.csv": as_csv("time,force (N),x,y,z", TIMES, VALUES[:, 3] + 1000, VALUES[:, :3])}))
+    assert data.channels == ["x", "y", "z", "force (N)"]
 
 
 @pytest.mark.parametrize("form", ["a sensor column", "empty cells"])

@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ import numpy as np
 
 from stella_cli.config.data import DataSpec
 from stella_cli.data.joining import join, prefixed
+from stella_cli.data.labelling import apply_sidecar
 from stella_cli.data.own_files import join_files, read_streams
 from stella_cli.data.recording import Recording
-from stella_cli.data.sidecars import apply_sidecar, read_sidecar
+from stella_cli.data.sidecars import read_sidecar
 from stella_cli.data.source import Member
 from stella_cli.progress import log
 from stella_cli.runtime.channels import AXES, listed
@@ -77,7 +79,7 @@ def _checked(member: Member, matrix: np.ndarray, width: int) -> np.ndarray:
 
 def _numbers(member: Member, width: int) -> np.ndarray:
     try:
-        with member.open() as stream:
+        with member.open() as stream, warnings.catch_warnings(action="ignore"):  # of an empty file
             return _checked(member, np.loadtxt(io.TextIOWrapper(stream, "utf-8-sig"), ndmin=2), width)
     except ValueError as error:
         raise InputError(f"{member} is not in the publisher's format ({error}).", _AGAIN) from error
