@@ -53,7 +53,7 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def shipped(kind: str) -> dict[str, Path]:
-    """The built-in files of `kind` ("profiles" or "targets"), by name."""
+    """The built-in files of `kind` ("profiles", "studies" or "targets"), by name."""
     # A wheel holds the folder inside the package; a checkout holds it beside the package.
     folder = _PACKAGE / kind if (_PACKAGE / kind).is_dir() else _PACKAGE.parent / kind
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}

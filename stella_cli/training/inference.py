@@ -17,7 +17,12 @@ BATCH = 128
 
 
 def load_model(run: Run) -> Classifier:
-    model = build_model(run.profile.model, run.signature)
+    if "personal" in run.record:
+        from stella_cli.training.personal.model import personal_model
+
+        model = personal_model(run)
+    else:
+        model = build_model(run.profile.model, run.signature)
     try:
         weights = load_file(run.folder / WEIGHTS_FILE)
     except SafetensorError as error:
