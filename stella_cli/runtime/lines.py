@@ -183,7 +183,7 @@ def serve(stream: Stream, source: Path, hints: Hints, form: str) -> None:
         write(batches, sys.stdout, form, bundle=str(stream.bundle.folder))
 
 
-def main(arguments: list[str] | None = None, open_engine: Callable[[Path], Engine] | None = None) -> int:
+def main(arguments: list[str] | None = None, open_engine: Callable[..., Engine] | None = None) -> int:
     """`open_engine` loads the model's file, where the CPU with ONNX Runtime is not what should run it."""
     parser = argparse.ArgumentParser(description="Read sample lines and write predictions.")
     parser.add_argument("bundle")
@@ -201,7 +201,8 @@ def main(arguments: list[str] | None = None, open_engine: Callable[[Path], Engin
         columns = [name.strip() for name in options.columns.split(",") if options.columns]
         hints = Hints(columns, pairs(options.rename), pairs(options.units), options.rate)
         bundle = Bundle.open(options.bundle)
-        engine = open_engine(bundle.model_path) if open_engine else None
+        threads = {"threads": options.threads} if options.threads else {}
+        engine = open_engine(bundle.model_path, **threads) if open_engine else None
         checked = not options.any_scale
         with Stream(
             bundle, stride_s=options.stride, check_scale=checked, threads=options.threads, engine=engine
