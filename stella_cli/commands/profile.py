@@ -42,6 +42,10 @@ def profile(
     python: device.PythonOption = None,
     perf_test: device.PerfTestOption = None,
     timeout: device.TimeoutOption = device.TIMEOUT_S,
+    pytorch: Annotated[
+        str | None,
+        typer.Option(metavar="DEVICE", help="Time with PyTorch here: cuda (as a CUDA graph), cuda:N or cpu."),
+    ] = None,
     random_weights: Annotated[
         bool,
         typer.Option(
@@ -94,6 +98,13 @@ def profile(
         timeout_s=timeout,
     )
 
+    on_pytorch = None
+    if pytorch:
+        from stella_cli.search.on_pytorch import OnPyTorch
+
+        on_pytorch = OnPyTorch.open(store, pytorch, device_target, plan)
+        device_target, plan = on_pytorch.timing(plan)
+
     point = {"family": model, "layout": layout, "tokens": tokens, "backbone": backbone, "llm_depth": llm_depth}
     if random_weights:
         from stella_cli.compiling.untrained import Untrained
@@ -106,12 +117,17 @@ def profile(
         workload = workload.changed({f"model.{key}": value for key, value in point.items()})
         untrained = Untrained.of(store, workload, comma_list(channels) or (), comma_list(labels) or ())
         schemes = comma_list(scheme) or (None,)
-        files = [ModelFile.open(store, untrained.bundle(name, device_target)) for name in schemes]
+        if on_pytorch:
+            files = [on_pytorch.untrained(untrained, name) for name in schemes]
+        else:
+            files = [ModelFile.open(store, untrained.bundle(name, device_target)) for name in schemes]
     elif any(value is not None for value in (*point.values(), scheme, data, rate, window, channels, labels)):
         raise InputError(
             "A bundle's model, scheme and window are fixed when it is built.",
             "Add --random-weights to time other settings without training, or build them with `stella quantize`.",
         )
+    elif on_pytorch:
+        files = [on_pytorch.trained(reference) for reference in models or (None,)]
     else:
         files = [model_for(store, reference, device_target, shapes) for reference in models or (None,)]
     if len(files) == 1:

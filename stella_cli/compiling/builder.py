@@ -11,7 +11,7 @@ from stella_cli.compiling.block_weights import BlockWeights
 from stella_cli.compiling.calibration import Inputs, calibration_windows, observe
 from stella_cli.compiling.graph import make_lean, node_name
 from stella_cli.compiling.half_precision import to_half_precision
-from stella_cli.compiling.loadable import needs_float_weights, require_scheme, uses_block_weights
+from stella_cli.compiling.loadable import needs_float_weights, uses_block_weights
 from stella_cli.compiling.lowering import lower, require_loadable
 from stella_cli.compiling.narrowed import Narrowed
 from stella_cli.compiling.realign import with_realigned_projector
@@ -20,7 +20,7 @@ from stella_cli.compiling.sensitivity import sensitivities
 from stella_cli.compiling.static_int8 import Span, StaticInt8, spans
 from stella_cli.compiling.trace import trace
 from stella_cli.config.recipe import Recipe
-from stella_cli.config.target import Target, load_target
+from stella_cli.config.target import Target
 from stella_cli.data.prepare import Prepared
 from stella_cli.models.classifier import Classifier
 from stella_cli.runtime.errors import InputError
@@ -67,9 +67,7 @@ class GraphBuilder:
             for path, span in found.items()
         }
 
-    def plan(self, request: Request, target: Target | None = None) -> Plan:
-        target = target or load_target()
-        require_scheme(request.scheme, target)
+    def plan(self, request: Request, target: Target) -> Plan:
         bits = request.bits if uses_block_weights(target) else max(request.bits, 8)
         return {path: bits for path in self.layers if bits < FLOAT and request.covers(path)}
 
@@ -84,20 +82,19 @@ class GraphBuilder:
             )
         return self._narrowed[key]
 
-    def narrowed_by(self, plan: Plan, target: Target | None = None) -> dict[str, Narrowed]:
-        target = target or load_target()
+    def narrowed_by(self, plan: Plan, target: Target) -> dict[str, Narrowed]:
         return {path: self.narrowed(path, bits, target) for path, bits in plan.items() if bits < FLOAT}
 
     def widening_bytes(self, plan: Plan, path: str) -> int:
         """At most this much is added by making one layer a step wider."""
         return self.layers[path].weight.numel() * (WIDER[plan[path]] - plan[path]) // 8
 
-    def harm(self, plan: Plan, target: Target | None = None) -> dict[str, float]:
+    def harm(self, plan: Plan, target: Target) -> dict[str, float]:
         narrowed = self.narrowed_by(plan, target)
         with progress.task("Finding the sensitive layers"):
             return sensitivities(self.model, self.layers, narrowed, self.windows[:_SENSITIVITY_WINDOWS])
 
-    def realigned(self, plan: Plan, recipe: Recipe, target: Target | None = None) -> "GraphBuilder":
+    def realigned(self, plan: Plan, recipe: Recipe, target: Target) -> "GraphBuilder":
         """A builder whose projector has been tuned through the LLM as `plan` quantizes it."""
         model = with_realigned_projector(self.model, self.narrowed_by(plan, target), self.data, recipe)
         other = GraphBuilder(model, self.data)

@@ -1,8 +1,9 @@
 """A Linear layer as a MatMul between Q/DQ pairs: symmetric int8 with static scales, which accelerators fuse.
 
 One static scale serves a whole input, and GPT-2's inputs have channels and rows hundreds of times larger than the rest.
-Most of that does not depend on the window, so each row's mean is taken out before rounding and its product added back in
-float. What is left is evened out over rows, and shared between input and weights as in SmoothQuant (Xiao et al. 2023).
+Most of that does not depend on the window, so each row's mean is taken out before rounding and its product added
+back in float. What is left is evened out over rows, and shared between input and weights as in SmoothQuant (Xiao et
+al. 2023).
 """
 
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from stella_cli.compiling.narrowed import SimulatedLinear, own_bias
 
 _LEVELS = 127
 _HEADROOM = 1.25  # for windows beyond those of the calibration
+_STEP = np.array(_HEADROOM / _LEVELS, np.float32)
 _FLOOR = 1e-3  # of the largest, for rows and channels that hardly move
 
 
@@ -50,12 +52,11 @@ def spans(model: nn.Module, layers: dict[str, nn.Linear], windows: Tensor) -> di
 
 @dataclass(frozen=True)
 class StaticInt8:
-    """y = round((x - mean) * channel_gain / row_size) @ weights * row_size + offset"""
+    """y = quantized((x - mean) * channel_gain / row_size) @ weights * row_size + offset"""
 
     mean: np.ndarray  # [rows or 1, inputs]
     channel_gain: np.ndarray  # [inputs]
     row_size: np.ndarray  # [rows or 1, 1]
-    step: np.ndarray  # of the input
     integers: np.ndarray  # [inputs, outputs]
     scales: np.ndarray  # [outputs]
     offset: np.ndarray  # [rows or 1, outputs]
@@ -71,9 +72,7 @@ class StaticInt8:
         smoothed = weight / gain[:, None]
         scales = _floored(np.abs(smoothed).max(0)) / _LEVELS
         integers = np.rint(smoothed / scales).astype(np.int8)
-        step = np.array(row_size.max() * _HEADROOM / _LEVELS, np.float32)
-        offset = span.mean @ weight
-        return cls(span.mean, gain, row_size / row_size.max(), step, integers, scales, offset, stored_as_float)
+        return cls(span.mean, gain, row_size, integers, scales, span.mean @ weight, stored_as_float)
 
     @property
     def size_bytes(self) -> int:
@@ -86,7 +85,7 @@ class StaticInt8:
         return SimulatedLinear(torch.from_numpy(weight.T), layer.bias, torch.from_numpy(correction), self._rounded)
 
     def _rounded(self, x: Tensor) -> Tensor:
-        mean, step = torch.from_numpy(self.mean), torch.from_numpy(self.step * self.row_size / self.channel_gain)
+        mean, step = torch.from_numpy(self.mean), torch.from_numpy(_STEP * self.row_size / self.channel_gain)
         return mean + ((x - mean) / step).round().clamp(-_LEVELS - 1, _LEVELS) * step
 
     def replace(self, matmul: ir.Node) -> None:
@@ -96,16 +95,16 @@ class StaticInt8:
         def shaped(rows: np.ndarray) -> np.ndarray:
             return rows[None] if by_row else rows[0]
 
-        x = insert(matmul, "Mul", [insert(matmul, "Sub", [x, shaped(self.mean)], x), self.channel_gain], x)
-        if by_row:
-            x = insert(matmul, "Mul", [x, shaped(1 / self.row_size)], x)
+        x = insert(matmul, "Sub", [x, shaped(self.mean)], x)
+        for gain in (self.channel_gain, 1 / self.row_size[None]) if by_row else (self.channel_gain / self.row_size[0],):
+            x = insert(matmul, "Mul", [x, gain], x)
         zero = np.zeros((), np.int8)
-        rounded = insert(matmul, "QuantizeLinear", [x, self.step, zero], x)
+        rounded = insert(matmul, "QuantizeLinear", [x, _STEP, zero], x)
         rounded.type = ir.TensorType(ir.DataType.INT8)
-        x = insert(matmul, "DequantizeLinear", [rounded, self.step, zero], x)
+        x = insert(matmul, "DequantizeLinear", [rounded, _STEP, zero], x)
         y = insert(matmul, "MatMul", [x, self._weights(matmul)], output)
-        if by_row:
-            y = insert(matmul, "Mul", [y, shaped(self.row_size)], output)
+        # Even for one row: ONNX Runtime would make MatMul and Add a Gemm, and unpack its weights at every run.
+        y = insert(matmul, "Mul", [y, shaped(self.row_size)], output)
         replace(output, insert(matmul, "Add", [y, shaped(self.offset + bias)], output))
 
     def _weights(self, matmul: ir.Node) -> ir.Value:

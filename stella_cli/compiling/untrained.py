@@ -24,13 +24,14 @@ from stella_cli.models.backbone_source import RANDOM_PREFIX, pinned
 from stella_cli.runtime.bundle import MODEL_FILE, Bundle, Manifest
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.runs import Run
-from stella_cli.workspace import Workspace, file_sha256, key_of
+from stella_cli.workspace import Workspace, file_sha256, key_of, read_json, write_json
 
 if TYPE_CHECKING:
     from stella_cli.compiling.builder import GraphBuilder
     from stella_cli.models.classifier import Classifier
 
 UNTRAINED = "cache/untrained"
+_POINT_FILE = "operating-point.json"
 _GPT2 = ("gpt2", ModelSpec().backbone)
 _CALIBRATION_WINDOWS = 8
 
@@ -91,14 +92,17 @@ class Untrained:
             model_sha256=file_sha256(path),
             golden=golden,
             target=target.name,
-            model=model_facts(Run(folder, self.profile, self.signature, record))
-            | {
-                "random_weights": True,
-                "spec": self.profile.model.model_dump(mode="json"),
-                "devices": self.signature.devices,
-            },
+            model=model_facts(Run(folder, self.profile, self.signature, record)) | {"random_weights": True},
             quantization={"quantized_share": self.builder.quantized_share(plan, half_precision)},
         ).write(folder)
+        point = {"model": self.profile.model, "signature": self.signature}
+        write_json(folder / _POINT_FILE, {name: part.model_dump(mode="json") for name, part in point.items()})
+
+
+def model_of(bundle: Bundle) -> "Classifier":
+    """The PyTorch model behind an untrained bundle."""
+    point = read_json(path := bundle.folder / _POINT_FILE)
+    return random_model(ModelSpec.checked(point["model"], str(path)), Signature.checked(point["signature"], str(path)))
 
 
 def random_model(spec: ModelSpec, signature: Signature) -> "Classifier":

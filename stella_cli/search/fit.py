@@ -1,15 +1,20 @@
 """Choosing or rebuilding a bundle for a target. Loads torch only when something must be built."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from stella_cli.artifacts import BUNDLES, RUNS
+from stella_cli.compiling.compiler import Compiler, publish
 from stella_cli.compiling.loadable import nearest_schemes
+from stella_cli.compiling.schemes import MAX_DROP, Request
 from stella_cli.config.target import Target
 from stella_cli.profiling.model_file import ModelFile
 from stella_cli.progress import log
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import InputError
+from stella_cli.training.runs import Run
 from stella_cli.workspace import Workspace
 
 
@@ -29,42 +34,46 @@ class Fitted:
 
 def bundle_for_target(workspace: Workspace, bundle: Bundle, target: Target) -> Fitted:
     """The bundle itself if the target loads it, else the nearest one that it does and that passes the gate."""
-    manifest, model = bundle.manifest, ModelFile.open(workspace, bundle)
-    try:
-        model.check_loads_on(target)
-    except InputError as refusal:
-        faults = refusal.cause.rpartition("which has: ")[2].removesuffix(".")
-        problem = f"{target.name} cannot load the {manifest.scheme} bundle {bundle.folder.name}, which has: {faults}."
-    else:
+    faults = ModelFile.open(workspace, bundle).faults_on(target)
+    if not faults:
         return Fitted(bundle)
-    if not manifest.run or not (workspace.root / RUNS / manifest.run).is_dir():
-        raise InputError(
-            f"{problem} Its run is not in {workspace.root}, so no other can be built.",
-            f"Run `stella quantize --target {target.name}` in the workspace where it was trained.",
-        )
+    problem = f"{target.name} cannot load {named(bundle)}, which has: {', '.join(faults)}."
+    uses_llm = run_of(workspace, bundle, problem).profile.model.uses_llm
+    return substitute(workspace, bundle, target, nearest_schemes(bundle.manifest.scheme, target, uses_llm), problem)
+
+
+def substitute(workspace: Workspace, bundle: Bundle, target: Target, schemes: Sequence[str], problem: str) -> Fitted:
+    """The bundle's run in the first of `schemes` that passes the gate. The last is fp32, which always does."""
+    manifest, run = bundle.manifest, run_of(workspace, bundle, problem)
     log.info("%s", problem)
-    substitute = _nearest(workspace, bundle, target)
-    change = f"Using its run as {substitute.manifest.scheme} for {target.name} instead: {substitute.folder.name}."
-    log.info("%s", change)
-    return Fitted(substitute, bundle, f"{problem} {change}")
-
-
-def _nearest(workspace: Workspace, bundle: Bundle, target: Target) -> Bundle:
-    from stella_cli.compiling.compiler import Compiler, publish
-    from stella_cli.compiling.schemes import MAX_DROP, Request
-    from stella_cli.training.runs import Run
-
-    manifest = bundle.manifest
-    run = Run.open(workspace.root / RUNS / manifest.run)
     compiler, max_drop = Compiler(workspace, run), manifest.quantization.get("max_drop", MAX_DROP)
-    for scheme in nearest_schemes(manifest.scheme, target, run.profile.model.uses_llm):
+    for scheme in schemes:
         candidate = compiler.candidate(Request(scheme, max_drop), target)
         if candidate.manifest.quantization["gate_passed"]:
             break
         log.info("As %s it loses more accuracy than the gate allows.", scheme)
-    newest = workspace.entries(BUNDLES)[:1]
-    substitute = publish(workspace, candidate, manifest.stride_s, run)
-    # Asking about one device must not change which bundle the next command picks.
-    for folder in newest:
-        folder.touch()
-    return substitute
+    newest = {folder: folder.stat().st_mtime for folder in workspace.entries(BUNDLES)[:1]}
+    built = publish(workspace, candidate, manifest.stride_s, run)
+    for folder, moment in newest.items():  # asking about one device must not change what the next command picks
+        if folder != built.folder:
+            os.utime(built.folder, (moment - 1, moment - 1))
+    change = f"Using {named(built)} instead, built from the same run for {target.name}."
+    log.info("%s", change)
+    return Fitted(built, bundle, f"{problem} {change}")
+
+
+def run_of(workspace: Workspace, bundle: Bundle, problem: str) -> Run:
+    """The run that a bundle was built from; `problem` says why it is needed."""
+    if bundle.manifest.model.get("random_weights"):
+        raise InputError(f"{problem} It has random weights.", "Time another with `stella profile --random-weights`.")
+    folder = next((run for run in workspace.entries(RUNS) if run.name == bundle.manifest.run), None)
+    if folder is None:
+        raise InputError(
+            f"{problem} Its run, {bundle.manifest.run}, is not in {workspace.root}.",
+            "Give the --workspace where it was trained.",
+        )
+    return Run.open(folder)
+
+
+def named(bundle: Bundle) -> str:
+    return f"the {bundle.manifest.scheme} bundle {bundle.folder.name}"
