@@ -21,7 +21,7 @@ app = typer.Typer(
 # In the order of `stella --help`. Each module defines a function, or a Typer group, of its own name.
 COMMANDS = (
     *("recommend", "train", "evaluate", "export", "quantize", "profile", "sweep", "report", "predict", "deploy"),
-    *("personalize", "study", "analyze", "labels", "data", "runs", "profiles", "targets", "doctor"),
+    *("personalize", "enrol", "study", "analyze", "labels", "data", "runs", "profiles", "targets", "doctor"),
 )
 for name in COMMANDS:
     if importlib.util.find_spec(f"stella_cli.commands.{name}"):

@@ -18,7 +18,12 @@ from stella_cli.commands.workload import (
 def train(
     profile: ProfileArgument = None,
     data: DataOption = None,
-    model: Annotated[str | None, typer.Option(help="stella, or linear for the same tower with no LLM.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="stella; linear (the same tower, no LLM); hit-har; imu2clip, cnn-lstm-gru, cnn-mlp or mlp-mlp."
+        ),
+    ] = None,
     tokenizer: Annotated[
         str | None, typer.Option(help="tower, patchtst, chronos, timesnet, itransformer, tsmixer or timemixer.")
     ] = None,

@@ -11,22 +11,27 @@ from torch import nn
 
 from stella_cli.compiling.graph import fold, node_name
 from stella_cli.data.prepare import Signature
+from stella_cli.models.classifier import Classifier
 
 OPSET = 21
 IR_VERSION = 10
 
 
-def trace(module: nn.Module, signature: Signature, outputs: Sequence[str] = ("scores", "embedding")) -> ir.Model:
+def trace(module: nn.Module, signature: Signature, outputs: Sequence[str] = ()) -> ir.Model:
     """The batch is free. A Linear's MatMul is named `node_name(its path)`, and other nodes start with such a name."""
-    example = torch.zeros(2, len(signature.channels), signature.window_samples)
+    examples = {"window": torch.zeros(2, len(signature.channels), signature.window_samples)}
+    if isinstance(module, Classifier):
+        outputs = module.outputs
+        examples |= {"state": torch.zeros(2, *module.state_shape)} if module.state_shape else {}
+    batch = {0: torch.export.Dim("batch")}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter's notes on its own internals
         program = torch.onnx.export(
             module.eval(),
-            (example,),
-            input_names=["window"],
+            tuple(examples.values()),
+            input_names=list(examples),
             output_names=list(outputs),
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamic_shapes=(batch,) * len(examples),
             opset_version=OPSET,
             optimize=False,
             verbose=False,

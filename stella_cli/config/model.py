@@ -8,6 +8,7 @@ from stella_cli.config.strict import Strict
 
 PROMPT = "Classify the activity from the sensor window.\nAnswer:"  # the paper's Appendix C
 HEADS = 8
+WITH_MEMORY = ("hit-har", "imu2clip", "cnn-lstm-gru", "cnn-mlp", "mlp-mlp")
 
 Width = Annotated[int, Field(ge=HEADS, le=4096, multiple_of=HEADS)]
 Depth = Annotated[int, Field(ge=0, le=64)]
@@ -26,8 +27,18 @@ class TowerSpec(Strict):
     scales: Annotated[tuple[Literal["H2", "H3", "H4"], ...], Field(min_length=1)] = ("H2", "H3", "H4")
 
 
+class ContextSpec(Strict):
+    """Settings of the families with memory."""
+
+    windows: Annotated[int, Field(ge=2, le=512)] = 30  # in a sequence, the newest included
+    layers: Annotated[int, Field(ge=1, le=12)] = 1
+    centring: bool = True  # subtract the recording's mean, which takes away sensor drift but also posture
+    scenarios: tuple[str, ...] = ()  # filled in from the data
+
+
 class ModelSpec(Strict):
-    family: Literal["stella", "linear"] = "stella"
+    family: Literal["stella", "linear", "hit-har", "imu2clip", "cnn-lstm-gru", "cnn-mlp", "mlp-mlp"] = "stella"
+    context: ContextSpec = ContextSpec()
     tokenizer: Literal["tower", "patchtst", "chronos", "timesnet", "itransformer", "tsmixer", "timemixer"] = "tower"
     tower: TowerSpec = TowerSpec()
     tokenizer_width: Width = 64  # of the other tokenizers
@@ -56,11 +67,17 @@ class ModelSpec(Strict):
         return self.family == "stella"
 
     @property
+    def has_memory(self) -> bool:
+        return self.family in WITH_MEMORY
+
+    @property
     def token_count(self) -> int:
         return self.tokens or (16 if self.layout == "paper" else 1)
 
     @property
     def title(self) -> str:
+        if self.has_memory:
+            return "HiT-HAR" if self.family == "hit-har" else self.family.upper()
         name = "linear head"
         if self.uses_llm:
             name = f"STELLA {self.layout}, {self.token_count} token{'s' * (self.token_count > 1)}"
@@ -73,6 +90,8 @@ class ModelSpec(Strict):
 
     def resolved(self) -> "ModelSpec":
         """With defaults spelt out and unused settings dropped, so that equal models compare equal."""
+        if self.has_memory:
+            return ModelSpec(family=self.family, context=self.context)
         if not self.uses_llm:
             return self.sensor_side()
         label_text = self.label_text or ("name" if self.layout == "paper" else "alias")

@@ -33,6 +33,14 @@ class Stage(Strict):
     averaging: Fraction = 0.2  # weights are averaged over this last share of the stage
     patience: PositiveInt | None = None  # epochs without a better validation F1 before stopping
 
+    def annealed(self, cosine: float) -> float:
+        """The share of the learning rate, as `cosine` falls from 1 to 0."""
+        return cosine
+
+    def newest_share(self, done: float, averaged_steps: int) -> float:
+        """How much of the kept weights the present ones replace, `done` of the way through."""
+        return 1 / (averaged_steps + 1) if done >= 1 - self.averaging and not self.patience else 0
+
 
 class AlignStage(Stage):
     epochs: PositiveFloat = 10
@@ -43,6 +51,32 @@ class AlignStage(Stage):
     distillation: Fraction = 0.5  # share of the target that comes from the first stage's answer
 
 
+class SequenceStage(Stage):
+    """HiT-HAR's recipe, with a laptop's batch and rate. An epoch is a sequence for every `stride` windows."""
+
+    epochs: PositiveFloat = 40
+    max_steps: PositiveInt = 600
+    batch_size: Annotated[int, Field(ge=1, le=4096)] | None = 8
+    learning_rate: PositiveFloat = 2e-3
+    weight_decay: NonNegativeFloat = 5e-4
+    warmup: Fraction = 0.075
+    label_smoothing: Fraction = 0.05
+    final_rate: Fraction = 0.2
+    ema_decay: Fraction = 0.999
+    stride: PositiveInt = 10
+    beta: Fraction = 0.3  # the scenario loss's share
+    focal_gamma: NonNegativeFloat = 2.0
+    label_encoder: str | None = None  # a sentence encoder whose view of the labels' names features are aligned to
+    augmentation: Augmentation = Augmentation(rotation_degrees=15, scaling=0.1, jitter=0.02, time_warp=0)
+
+    def annealed(self, cosine: float) -> float:
+        return self.final_rate + (1 - self.final_rate) * cosine
+
+    def newest_share(self, done: float, averaged_steps: int) -> float:
+        """An exponential average, whose memory grows with the steps so that a short run forgets its start."""
+        return max(1 - self.ema_decay, 10 / (averaged_steps + 10))
+
+
 class Recipe(Strict):
     two_stage: bool = True  # false trains everything through the LLM from the start, with `align`'s settings
     budget: Seconds = 360
@@ -50,4 +84,5 @@ class Recipe(Strict):
     augmentation: Augmentation = Augmentation()
     tower: Stage = Stage()
     align: AlignStage = AlignStage()
+    sequence: SequenceStage = SequenceStage()  # in place of the three above, for families with memory
     teacher: str | None = None  # a run whose answers the tower stage distils

@@ -14,7 +14,7 @@ import numpy as np
 from stella_cli.config.data import DataSpec
 from stella_cli.data.copies import find_copies
 from stella_cli.data.datasets.catalog import downloaded
-from stella_cli.data.recording import UNLABELLED, Recording
+from stella_cli.data.recording import MOST_LABELS, UNLABELLED, Recording
 from stella_cli.data.source import stamp
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
@@ -22,6 +22,7 @@ from stella_cli.runtime.resample import Resampler
 from stella_cli.workspace import Workspace, file_sha256, key_of, write_json
 
 _CHUNK_ROWS = 1 << 17
+_DOUBT_STEP = MOST_LABELS + 1
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Origin:
     name: str
     subject: str
     part: str
+    scenario: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Bouts:
     labels: np.ndarray  # or UNLABELLED
     stretches: np.ndarray
     recordings: np.ndarray
+    doubts: np.ndarray  # 100 less the confidence in the label, in percent
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -92,7 +95,7 @@ def _open(folder: Path) -> Corpus:
     facts = json.loads((folder / "corpus.json").read_bytes())
     if facts["digest"] != _digest(folder):
         raise ValueError(f"{folder} has changed")
-    bouts = Bouts(*np.load(folder / "bouts.npy"))
+    bouts = Bouts(*np.load(folder / "bouts.npy"), np.load(folder / "doubts.npy"))
     samples = np.memmap(folder / "samples.f32", np.float32, "r", shape=(bouts.ends[-1], len(facts["channels"])))
     return Corpus(np.asarray(samples), bouts, [Origin(**origin) for origin in facts.pop("recordings")], **facts)
 
@@ -110,6 +113,7 @@ def _reading_code() -> str:
 
 
 def _build(spec: DataSpec, rate_hz: float | None, folder: Path) -> None:
+    from stella_cli.analysis.scenarios import scenarios_of
     from stella_cli.data.collection import collect
 
     collection = collect(spec)
@@ -124,18 +128,22 @@ def _build(spec: DataSpec, rate_hz: float | None, folder: Path) -> None:
         )
     shared = ("reader", "channels", "units", "likely_units", "labels")
     facts: dict[str, Any] = {name: getattr(collection, name) for name in shared}
-    facts |= {"rate_hz": rate_hz, "copies": find_copies(collection.recordings), "recordings": []}
+    facts |= {"rate_hz": rate_hz, "copies": find_copies(collection.recordings)}
     with (folder / "samples.f32").open("wb") as file:
         writer = _Writer(file, rate_hz)
         for number, recording in enumerate(collection.recordings):
             rows_before = writer.rows
             writer.add(recording, number)
-            facts["recordings"].append(asdict(Origin(recording.name, recording.subject, recording.part)))
             if writer.rows == rows_before:
                 log.warning("No row of %s has a value in every channel.", recording.name)
+    origins = [Origin(recording.name, recording.subject, recording.part) for recording in collection.recordings]
+    scenarios = scenarios_of(origins, spec.path)
+    facts["recordings"] = [asdict(replace(o, scenario=s)) for o, s in zip(origins, scenarios, strict=True)]
     if not writer.rows:
         raise InputError(f"No row of {spec.path} has a value in every channel.", "Choose fewer, with data.channels.")
-    np.save(folder / "bouts.npy", writer.bouts())
+    *columns, doubts = writer.bouts()
+    np.save(folder / "bouts.npy", columns)
+    np.save(folder / "doubts.npy", doubts)
     write_json(folder / "corpus.json", facts | {"digest": _digest(folder)})
 
 
@@ -147,6 +155,8 @@ class _Writer:
         self._beginnings: list[np.ndarray] = []  # columns of (start, label, stretch, recording)
 
     def add(self, recording: Recording, number: int) -> None:
+        if recording.doubts is not None:  # they ride on the labels through the resampler
+            recording = replace(recording, labels=recording.labels + _DOUBT_STEP * recording.doubts.astype(np.int32))
         for begins, samples, labels in resampled(recording, self._rate_hz):
             self._stretch += begins
             changes = np.flatnonzero(np.diff(labels, prepend=UNLABELLED - 1))
@@ -157,8 +167,9 @@ class _Writer:
 
     def bouts(self) -> np.ndarray:
         columns = np.concatenate(self._beginnings, axis=1)
-        starts, *rest = columns[:, np.diff(columns[1:], prepend=UNLABELLED - 1).any(axis=0)]
-        return np.array([starts, np.append(starts[1:], self.rows), *rest])
+        starts, codes, *rest = columns[:, np.diff(columns[1:], prepend=UNLABELLED - 1).any(axis=0)]
+        doubts, labels = np.divmod(codes - UNLABELLED, _DOUBT_STEP)
+        return np.array([starts, np.append(starts[1:], self.rows), labels + UNLABELLED, *rest, doubts])
 
 
 def resampled(recording: Recording, rate_hz: float) -> Iterator[tuple[bool, np.ndarray, np.ndarray]]:

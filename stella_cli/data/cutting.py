@@ -4,7 +4,7 @@ import numpy as np
 
 from stella_cli.data.corpus import Bouts, Corpus
 from stella_cli.data.recording import UNLABELLED
-from stella_cli.data.windows import Windows
+from stella_cli.data.windows import Context, Windows
 
 
 def spans(bouts: Bouts, labelled_share: float) -> tuple[Bouts, np.ndarray, np.ndarray]:
@@ -17,6 +17,7 @@ def spans(bouts: Bouts, labelled_share: float) -> tuple[Bouts, np.ndarray, np.nd
 
 
 def cut(corpus: Corpus, bouts: Bouts, length: int, step: int, labelled_share: float = 1.0) -> Windows:
+    owned = bouts
     bouts, first, last = spans(bouts, labelled_share)
     counts = np.maximum(0, (bouts.ends[last] - bouts.starts[first] - length) // step + 1)
     starts = np.repeat(bouts.starts[first] - step * (counts.cumsum() - counts), counts) + step * np.arange(counts.sum())
@@ -25,8 +26,27 @@ def cut(corpus: Corpus, bouts: Bouts, length: int, step: int, labelled_share: fl
     mixed = np.flatnonzero(starts + length > bouts.ends[home])
     if len(mixed):
         labels[mixed] = _commonest(bouts, starts[mixed], length, labelled_share)
-    windows = Windows(corpus.samples, length, starts, labels, corpus.subjects_of(bouts)[home], bouts.stretches[home])
+    subjects, context = corpus.subjects_of(bouts)[home], _context(corpus, owned, starts, length)
+    windows = Windows(corpus.samples, length, starts, labels, subjects, bouts.stretches[home], context)
     return windows.subset(labels != UNLABELLED) if (labels == UNLABELLED).any() else windows
+
+
+def _context(corpus: Corpus, bouts: Bouts, starts: np.ndarray, length: int) -> Context:
+    _, first, last = spans(bouts, 0)
+    span = np.searchsorted(bouts.ends[last], starts, side="right")
+    scenarios = sorted({recording.scenario for recording in corpus.recordings} - {""})
+    numbers = np.array([scenarios.index(r.scenario) if r.scenario else -1 for r in corpus.recordings])
+    # A window is as sure as the labelled bout nearest to its middle.
+    labelled = bouts[bouts.labels != UNLABELLED]
+    nearest = np.searchsorted((labelled.ends[:-1] + labelled.starts[1:]) / 2, starts + length / 2)
+    confidence = 1 - np.append(labelled.doubts, 0)[nearest] / 100
+    return Context(
+        bouts.starts[first][span],
+        bouts.ends[last][span],
+        confidence,
+        numbers[bouts.recordings[first][span]],
+        tuple(scenarios),
+    )
 
 
 def _commonest(bouts: Bouts, starts: np.ndarray, length: int, labelled_share: float) -> np.ndarray:

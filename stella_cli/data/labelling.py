@@ -108,6 +108,12 @@ def _apply(sidecar: Sidecar, notes: list[Note], recording: Recording) -> bool:
         return True
     edges = np.array([(note.start, note.end) for note in notes])
     rows = np.clip(edges, 0, len(recording.values)) if sidecar.unit == ROWS else _rows_at(edges, sidecar, recording)
+    for note, (first, end) in zip(notes, rows.astype(np.int64).tolist(), strict=True):
+        if note.confidence < 1:
+            recording.doubts = (
+                np.zeros(len(recording.values), np.uint8) if recording.doubts is None else recording.doubts
+            )
+            recording.doubts[first:end] = round(100 * (1 - note.confidence))
     return _label_spans(recording, [note.label for note in notes], rows.astype(np.int64))
 
 

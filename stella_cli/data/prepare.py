@@ -236,4 +236,7 @@ def devices_of(channels: list[str]) -> tuple[tuple[tuple[int, int, int], ...], .
 
 
 def _digest(windows: Windows) -> str:
-    return hashlib.sha256(windows.starts.tobytes() + windows.labels.tobytes()).hexdigest()
+    parts, context = [windows.starts, windows.labels], windows.context
+    if context and (context.scenarios or (context.confidence < 1).any()):
+        parts += [context.confidence, context.scenario]
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()

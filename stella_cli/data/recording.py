@@ -31,6 +31,7 @@ class Recording:
     subject: str = ""
     label_names: Sequence[str] = ()
     labels: np.ndarray | None = None  # per row: an index into label_names, or UNLABELLED
+    doubts: np.ndarray | None = None  # per row: 100 less the confidence in its label, in percent
     part: str = ""  # "train", "validation" or "test", where the files say which
     rows_read: int = -1  # of all the files that it was joined from
     files: tuple[PurePosixPath, ...] = ()
@@ -52,6 +53,7 @@ class Recording:
         self.values = self.values[rows]
         self.times = None if self.times is None else self.times[rows]
         self.labels = None if self.labels is None else self.labels[rows]
+        self.doubts = None if self.doubts is None else self.doubts[rows]
 
     def label_all(self, label: str) -> "Recording":
         self.label_names, self.labels = (label,), np.broadcast_to(np.int16(0), len(self.values))

@@ -35,6 +35,7 @@ class Note:
     part: str = ""
     start: float = math.nan
     end: float = math.nan
+    confidence: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def _is_timed(columns: dict[str, int]) -> bool:
 
 
 def _role(name: str) -> str:
-    if plain(name) in (_MOMENT, "source"):
+    if plain(name) in (_MOMENT, "source", "confidence"):
         return plain(name)
     edge = next((_EDGES[word] for word in words(name) if word in _EDGES), None)
     return "file" if plain(name) in _FILE_NAMES else edge or roles.role_of(name)
@@ -118,6 +119,13 @@ def _table(member: Member, skipped: int, layout: Layout, names: list[str], colum
             if math.isnan(time := layout.number(cell(_MOMENT, ""))):
                 raise InputError(f"Line {number} of {member} has no time.", "Give seconds from the recording's start.")
             part, unit = note.part or member.path.stem, MOMENTS
+            if not 0 <= (confidence := layout.number(cell("confidence", "") or "1")) <= 1:
+                raise InputError(
+                    f"Line {number} of {member} has the confidence {cell('confidence')!r}.", "Give 0 to 1."
+                )
+            if not confidence:
+                continue
+            note = replace(note, confidence=confidence)
             note = replace(note, file=note.file.removeprefix("'"), part=part, start=time - 0.5, end=time + 0.5)
         model_labelled += cell("source") == "model-labelled"
         notes.append(note)

@@ -7,6 +7,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 
 @dataclass(frozen=True)
+class Context:
+    """What surrounds each window, for models with memory."""
+
+    first: np.ndarray  # int64 [windows]: the rows of its stretch that its split owns, labelled or not
+    end: np.ndarray
+    confidence: np.ndarray  # float [windows]: in its label, from 0 to 1
+    scenario: np.ndarray  # int64 [windows]: an index into `scenarios`, or -1
+    scenarios: tuple[str, ...]
+
+    def subset(self, which: np.ndarray | slice) -> "Context":
+        return Context(self.first[which], self.end[which], self.confidence[which], self.scenario[which], self.scenarios)
+
+
+@dataclass(frozen=True)
 class Windows:
     samples: np.ndarray  # float32 [time, channels]: gap-free stretches laid end to end
     length: int  # samples in a window
@@ -14,13 +28,18 @@ class Windows:
     labels: np.ndarray  # int64 [windows]: index of the label that most of the window carries
     subjects: np.ndarray  # str [windows]
     stretches: np.ndarray  # int64 [windows]: which gap-free stretch of a recording it lies in
+    context: Context | None = None
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def take(self, which: np.ndarray | slice) -> np.ndarray:
         """float32 [batch, channels, samples], the shape that a model takes."""
-        return np.ascontiguousarray(sliding_window_view(self.samples, self.length, axis=0)[self.starts[which]])
+        return self.at(self.starts[which])
+
+    def at(self, starts: np.ndarray) -> np.ndarray:
+        """Like `take`, for the windows that begin at these rows."""
+        return np.ascontiguousarray(sliding_window_view(self.samples, self.length, axis=0)[starts])
 
     def subset(self, which: np.ndarray | slice) -> "Windows":
         return Windows(
@@ -30,4 +49,5 @@ class Windows:
             self.labels[which],
             self.subjects[which],
             self.stretches[which],
+            self.context and self.context.subset(which),
         )

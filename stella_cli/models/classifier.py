@@ -58,10 +58,12 @@ class Classifier(nn.Module):
     sharpness: Tensor
     calibrates = True
     llm_rows = 1
+    outputs: tuple[str, ...] = Prediction._fields
+    state_shape: tuple[int, ...] = ()  # of a model with memory, whose `forward` also takes `state`
 
-    def __init__(self, spec: ModelSpec, signature: Signature) -> None:
+    def __init__(self, spec: ModelSpec, signature: Signature, tower: Any = None) -> None:
         super().__init__()
-        self.tower = SensorEncoder(spec, signature)
+        self.tower: Any = tower or SensorEncoder(spec, signature)
         self.register_buffer("sharpness", torch.ones(()))  # scales scores so that confidence matches accuracy
 
     def score(self, tokens: Tensor, embedding: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from stella_cli.models.label_trie import LabelTrie
-from stella_cli.models.llm import HIDDEN
+from stella_cli.models.layers import HIDDEN
 
 
 def _fixed_linear(rows: Tensor) -> nn.Linear:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from stella_cli.config.model import HEADS
 
+HIDDEN = -1e4  # added to what attention or a softmax must not see; finite, and within fp16's range
 EXPANSION = 4  # inferred from the paper's parameter counts
 
 
@@ -44,8 +45,9 @@ class GroupNorm(nn.Module):
 class AttentionBlock(nn.Module):
     """A pre-norm Transformer block (Eq. 5 and 6)."""
 
-    def __init__(self, width: int, dropout: float) -> None:
+    def __init__(self, width: int, dropout: float, heads: int = HEADS) -> None:
         super().__init__()
+        self.heads = heads
         self.norm = nn.LayerNorm(width)
         self.qkv = nn.Linear(width, 3 * width)
         self.out = nn.Linear(width, width)
@@ -54,13 +56,14 @@ class AttentionBlock(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width), nn.Dropout(dropout)
         )
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         steps, width = x.shape[-2:]
         query, key, value = (
-            part.reshape(-1, steps, HEADS, width // HEADS).transpose(1, 2)
+            part.reshape(-1, steps, self.heads, width // self.heads).transpose(1, 2)
             for part in self.qkv(self.norm(x)).chunk(3, -1)
         )
-        weights = (query @ key.transpose(-1, -2) * (width // HEADS) ** -0.5).softmax(-1)
+        logits = query @ key.transpose(-1, -2) * (width // self.heads) ** -0.5
+        weights = (logits if mask is None else logits + mask).softmax(-1)
         x = x + self.out((weights @ value).transpose(1, 2).reshape(x.shape))
         return x + self.mlp(x)
 
@@ -68,8 +71,6 @@ class AttentionBlock(nn.Module):
 def resample_steps(x: Tensor, count: int) -> Tensor:
     """Resample time to `count` steps: linear interpolation up, averaging down, which skips no step."""
     steps = x.shape[-2]
-    if count == 1:
-        return x.mean(-2, keepdim=True)
     position = (torch.arange(count, device=x.device)[:, None] + 0.5) * steps / count
     index = torch.arange(steps, device=x.device)
     if count >= steps:

@@ -13,9 +13,9 @@ from transformers import AttentionInterface
 from stella_cli.config.model import ModelSpec
 from stella_cli.models.backbone import Backbone
 from stella_cli.models.label_trie import LabelTrie
+from stella_cli.models.layers import HIDDEN
 from stella_cli.runtime.errors import InputError
 
-HIDDEN = -1e4  # added to what attention or a softmax must not see; finite, and within fp16's range
 _ATTENTION = "stella"
 
 
@@ -101,7 +101,8 @@ class TriePass(nn.Module):
         self.register_buffer("prefix_values", None, persistent=False)
         self.refresh()
 
-    def forward(self, sensor: Tensor) -> Tensor:
+    def forward(self, sensor: Tensor, examples: Tensor | None = None, padding: Tensor | None = None) -> Tensor:
+        """`examples` [B, E, w] go before the sensor tokens. `padding` [B, E] is 1 at those rows that do not count."""
         rows = sensor
         if self.suffix.shape[1]:
             rows = torch.cat([sensor, self.suffix.expand(sensor.shape[0], -1, -1)], 1)
@@ -109,6 +110,10 @@ class TriePass(nn.Module):
         if self.prefix_keys is not None:
             live = self.tuned and self.training
             prefix = self._prefix() if live else list(zip(self.prefix_keys, self.prefix_values, strict=True))
+        if examples is not None:
+            positions, mask = self._after_examples(examples.shape[1], padding)
+            hidden = self._run(torch.cat([examples, rows], 1), positions, Attending(mask, prefix))
+            return hidden.index_select(1, self.read_rows + examples.shape[1])
         if rows.shape[1] == 1:
             return self._run(rows, self.positions, Attending(None, prefix))
         return self._run(rows, self.positions, Attending(self.mask, prefix)).index_select(1, self.read_rows)
@@ -125,6 +130,17 @@ class TriePass(nn.Module):
         """Recompute the prompt's keys and values from the decoder's present weights."""
         if self.prompt.shape[1]:
             self.prefix_keys, self.prefix_values = (torch.stack(part) for part in zip(*self._prefix(), strict=True))
+
+    def _after_examples(self, count: int, padding: Tensor | None) -> tuple[Tensor, Tensor]:
+        own, device = len(self.mask), self.mask.device
+        later = torch.ones(count + own, count + own, device=device).triu(1)
+        mask = torch.minimum(nn.functional.pad(self.mask, (count, 0, count, 0)), HIDDEN * later)
+        first = torch.arange(count, device=device)[None] + self.prompt.shape[1]
+        positions = torch.cat([first, self.positions + count], 1)
+        if padding is None:
+            return positions, mask
+        padding = nn.functional.pad(padding, (0, own))
+        return positions - padding.cumsum(1).long(), mask + HIDDEN * padding[:, None, None]
 
     def _prefix(self) -> list[tuple[Tensor, Tensor]]:
         return [(key[0], value[0]) for key, value in self._run_in_order(self.prompt)[1].seen]

@@ -13,6 +13,11 @@ def score_line(scores: dict[str, Any] | None) -> str | None:
     )
 
 
+def _with_memory(scores: dict[str, Any]) -> dict[str, str | None]:
+    """Beside the deployed, causal actions: scenarios, and the model that sees the whole recording."""
+    return {key.replace("_", " "): score_line(scores.get(key)) for key in ("scenario", "offline", "offline_scenario")}
+
+
 def show_training(result: dict[str, Any]) -> None:
     counts = result["parameters"]
     facts(
@@ -22,6 +27,7 @@ def show_training(result: dict[str, Any]) -> None:
             "held out": result["held_out"],
             "validation": score_line(result["validation"]),
             "test": score_line(result["test"]),
+            **_with_memory(result["test"]),
             "next": "stella quantize",
         },
     )
@@ -37,6 +43,7 @@ def show_evaluation(result: dict[str, Any]) -> None:
             "data": result.get("data") or result["held_out"],
             "validation": score_line(result["validation"]),
             name: score_line(scored),
+            **_with_memory(scored),
         },
     )
     table(

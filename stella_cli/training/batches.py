@@ -25,21 +25,23 @@ class Batches:
         covered = np.minimum(np.diff(np.sort(windows.starts)), windows.length).sum() + windows.length
         self.epoch_size = max(1, int(2 * covered / windows.length))
 
-    def draw(self, step: int, size: int) -> tuple[Tensor, Tensor]:
+    def draw(self, step: int, size: int) -> tuple[Tensor, ...]:
         """Windows [size, channels, samples] and their targets [size, labels]."""
         random = np.random.default_rng([self.seed, step])
         chosen = np.minimum(np.searchsorted(self._cumulative, random.random(size)), len(self.windows) - 1)
-        batch = self._warped(chosen, random)
+        batch = self._varied(self._warped(chosen, random), random)
+        target = torch.nn.functional.one_hot(torch.from_numpy(self.windows.labels[chosen]), self.label_count).float()
+        return self._mixed(batch, target, random) if self.augmentation.mixing else (batch, target)
+
+    def _varied(self, batch: Tensor, random: np.random.Generator) -> Tensor:
         self._rotate(batch, random)
         mean = batch.mean(-1, keepdim=True)
         motion = batch - mean
         scaling = self.augmentation.scaling
-        gain = torch.from_numpy(random.uniform(1 - scaling, 1 + scaling, (size, 1, 1))).float()
+        gain = torch.from_numpy(random.uniform(1 - scaling, 1 + scaling, (len(batch), 1, 1))).float()
         noise = torch.randn(batch.shape, generator=torch.Generator().manual_seed(int(random.integers(2**63))))
         spread = motion.square().mean(-1, keepdim=True).sqrt()
-        batch = mean + gain * motion + noise * (self.augmentation.jitter * spread)
-        target = torch.nn.functional.one_hot(torch.from_numpy(self.windows.labels[chosen]), self.label_count).float()
-        return self._mixed(batch, target, random) if self.augmentation.mixing else (batch, target)
+        return mean + gain * motion + noise * (self.augmentation.jitter * spread)
 
     def _warped(self, chosen: np.ndarray, random: np.random.Generator) -> Tensor:
         """Replay each window faster or slower about its middle, never reading beyond its own stretch."""

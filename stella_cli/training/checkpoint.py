@@ -28,11 +28,20 @@ class TrainingState:
     weights: dict[str, Tensor]  # the model's own tensors, updated in place
     optimizer: torch.optim.Optimizer
     position: Position = field(default_factory=Position)
-    kept: dict[str, Tensor] = field(default_factory=dict)  # the running average, or the best epoch so far
+    kept: dict[str, Tensor] = field(default_factory=dict)  # the running average
+    best: dict[str, Tensor] = field(default_factory=dict)  # at the best validation score so far
+
+    def load(self, weights: dict[str, Tensor]) -> None:
+        for name, value in weights.items():
+            self.weights[name].copy_(value)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self.weights.items()}
 
     def save(self, path: Path) -> None:
         tensors = {f"weights/{name}": value for name, value in self.weights.items()}
         tensors |= {f"kept/{name}": value for name, value in self.kept.items()}
+        tensors |= {f"best/{name}": value for name, value in self.best.items()}
         for index, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
         with replacing(path) as draft:
@@ -54,8 +63,8 @@ class TrainingState:
             kind, name = stored.split("/", 1)
             if kind == "weights":
                 self.weights[name].copy_(value)
-            elif kind == "kept":
-                self.kept[name] = value.to(self.weights[name].device)
+            elif kind in ("kept", "best"):
+                getattr(self, kind)[name] = value.to(self.weights[name].device)
             else:
                 index, moment = name.split("/")
                 moments.setdefault(int(index), {})[moment] = value

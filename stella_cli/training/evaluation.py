@@ -15,6 +15,7 @@ from stella_cli.data.windows import Windows
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.engines import open_engine
 from stella_cli.runtime.errors import InputError
+from stella_cli.training.memory import run_in_order
 from stella_cli.training.metrics import breakdown
 from stella_cli.training.runs import RECORD_FILE, Run, find_run
 from stella_cli.workspace import Workspace, key_of
@@ -24,16 +25,15 @@ _BATCH = 32
 
 def graph_outputs(model_path: Path, windows: Windows, title: str, output: str = "scores") -> np.ndarray:
     """One output of an exported file for each window, from the runtime that serves it."""
-    parts = []
     threads = os.environ.get("OMP_NUM_THREADS", "")  # what limits PyTorch should limit this too
-    with (
-        closing(open_engine(model_path, threads=int(threads) if threads.isdecimal() else None)) as engine,
-        progress.task(title, len(windows)) as update,
-    ):
-        size = engine.fixed_batch or _BATCH
-        for start in range(0, len(windows), size):
-            parts.append(engine.run({"window": windows.take(slice(start, start + size))})[output])
-            update(start + len(parts[-1]))
+    with closing(open_engine(model_path, threads=int(threads) if threads.isdecimal() else None)) as engine:
+        size, parts = engine.fixed_batch or _BATCH, []
+        if state_shape := getattr(engine, "state_shape", ()):
+            return run_in_order(engine.run, windows, state_shape, output, size, title)
+        with progress.task(title, len(windows)) as update:
+            for start in range(0, len(windows), size):
+                parts.append(engine.run({"window": windows.take(slice(start, start + size))})[output])
+                update(start + len(parts[-1]))
     return np.concatenate(parts)
 
 
@@ -47,25 +47,28 @@ def evaluate(workspace: Workspace, reference: str | None = None, data: DataSpec 
 def evaluate_run(workspace: Workspace, run: Run, data: DataSpec | None = None, device: str = "auto") -> dict[str, Any]:
     labels = run.signature.labels
 
-    def scored(windows: Windows) -> dict[str, Any]:
+    def scored(windows: Windows, scores: np.ndarray | None = None) -> dict[str, Any]:
+        if scores is not None and not run.profile.model.has_memory:
+            return breakdown(windows, scores, labels)
         from stella_cli.training.hardware import choose_device
         from stella_cli.training.inference import load_model, predict
+        from stella_cli.training.offline import context_scores
 
         with workspace.machine():
-            scores = predict(load_model(run).to(choose_device(device)), windows, "Scoring test windows")
-        return breakdown(windows, scores, labels)
+            model = load_model(run).to(choose_device(device))
+            scores = predict(model, windows, "Scoring test windows") if scores is None else scores
+            return breakdown(windows, scores, labels) | context_scores(
+                model, windows, run.profile.model.context.scenarios
+            )
 
     def own_splits() -> dict[str, Any]:
         prepared = run.data(workspace)
-        return {
-            "validation": breakdown(prepared.validation, run.validation_scores(), labels),
-            "test": scored(prepared.test),
-        }
+        return {"validation": scored(prepared.validation, run.validation_scores()), "test": scored(prepared.test)}
 
     facts = {"run": run.id, "model": run.profile.model.title, "labels": labels, "held_out": run.record["held_out"]}
     if data is None:
         return facts | workspace.remembered("cache/scores", key_of(run.record["weights_sha256"], run.id), own_splits)
-    windows = _other_windows(workspace, run.signature, run.profile.data, data)
+    windows = _other_windows(workspace, run.signature, run, data)
     return facts | {"validation": run.record["validation"], "test": scored(windows), "data": str(data.path)}
 
 
@@ -79,7 +82,7 @@ def evaluate_bundle(workspace: Workspace, bundle: Bundle, data: DataSpec | None 
     run = next((Run.open(folder) for folder in workspace.entries(RUNS) if folder.name == manifest.run), None)
     if data is not None:
         own = {name: getattr(manifest, name) for name in Signature.model_fields if name != "devices"}
-        windows = _other_windows(workspace, Signature(**own, devices=()), run.profile.data if run else DataSpec(), data)
+        windows = _other_windows(workspace, Signature(**own, devices=()), run, data)
         return facts | {
             "validation": manifest.accuracy.get("validation"),
             "test": scored(windows, "windows"),
@@ -103,6 +106,7 @@ def _names_a_run(workspace: Workspace, reference: str) -> bool:
     return bool(find_entry(workspace, RUNS, reference))
 
 
-def _other_windows(workspace: Workspace, signature: Signature, like: DataSpec, data: DataSpec) -> Windows:
+def _other_windows(workspace: Workspace, signature: Signature, run: Run | None, data: DataSpec) -> Windows:
     """Read as the run's own files were, except where `data` says otherwise."""
-    return windows_for(signature, like.changed(data.model_dump(exclude_defaults=True)), workspace)
+    like, share = (run.profile.data, run.profile.window.labelled_share) if run else (DataSpec(), 1.0)
+    return windows_for(signature, like.changed(data.model_dump(exclude_defaults=True)), workspace, labelled_share=share)

@@ -11,6 +11,7 @@ from stella_cli import progress
 from stella_cli.data.windows import Windows
 from stella_cli.models.build import build_model
 from stella_cli.models.classifier import Classifier
+from stella_cli.training.memory import run_in_order
 from stella_cli.training.runs import WEIGHTS_FILE, Run
 
 BATCH = 128
@@ -37,10 +38,17 @@ def load_model(run: Run) -> Classifier:
 @torch.inference_mode()
 def predict(model: Classifier, windows: Windows, title: str = "Scoring", output: str = "scores") -> np.ndarray:
     """One output for each window, computed on the device that holds the model."""
-    parts = []
+    device, parts = model.sharpness.device, []
+    if model.state_shape:
+
+        def step(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+            outputs = model(**{name: torch.from_numpy(value).to(device) for name, value in inputs.items()})
+            return {name: value.cpu().numpy() for name, value in outputs._asdict().items()}
+
+        return run_in_order(step, windows, model.state_shape, output, BATCH, title)
     with progress.task(title, len(windows)) as update:
         for start in range(0, len(windows), BATCH):
-            batch = torch.from_numpy(windows.take(slice(start, start + BATCH))).to(model.sharpness.device)
+            batch = torch.from_numpy(windows.take(slice(start, start + BATCH))).to(device)
             parts.append(getattr(model(batch), output).cpu().numpy())
             update(start + len(batch))
     return np.concatenate(parts)

@@ -34,6 +34,7 @@ class Job:
     distillation: float = 0.0
     validate: Callable[[Classifier], float] | None = None  # macro F1, for `stage.patience`
     checkpoint: Path | None = None
+    objective: nn.Module | None = None  # in place of the model's own loss
     llm_rows: int = 1  # that each window sends through the LLM
 
     @property
@@ -56,7 +57,7 @@ class Job:
 
     def rate(self, position: Position) -> float:
         warm = min(1.0, max((position.step + 1) / self.steps, self.done(position)) / max(self.stage.warmup, 1e-9))
-        return self.stage.learning_rate * warm * (1 + math.cos(math.pi * self.done(position))) / 2
+        return self.stage.learning_rate * warm * self.stage.annealed((1 + math.cos(math.pi * self.done(position))) / 2)
 
 
 class Spent(NamedTuple):
@@ -69,6 +70,8 @@ def fit(model: Classifier, job: Job) -> Spent:
     """Train `model` in place and leave it on the CPU, ready to evaluate."""
     model.to(job.device).train()
     both = nn.ModuleList([model] if job.teacher is None else [model, job.teacher.to(job.device).eval()])
+    if job.objective is not None:
+        job.objective.to(job.device)
     state = TrainingState(model.learned_state(), _optimizer(model, job))
     if job.checkpoint:
         state.resume(job.checkpoint)
@@ -89,8 +92,7 @@ def fit(model: Classifier, job: Job) -> Spent:
                         saved = time.monotonic()
             if job.stage.patience:
                 _keep_if_best(model, job, state)
-    for name, value in state.kept.items():
-        state.weights[name].copy_(value)
+    state.load(state.best or state.kept)
     model.cpu().eval()
     return Spent(position.step, round(position.seconds, 1), position.hurried)
 
@@ -113,14 +115,14 @@ def _optimizer(model: Classifier, job: Job) -> torch.optim.Optimizer:
 
 def _step(model: Classifier, job: Job, state: TrainingState) -> float:
     position, stage = state.position, job.stage
-    window, target = (part.to(job.device) for part in job.batches.draw(position.step, job.batch_size))
-    target = target * (1 - stage.label_smoothing) + stage.label_smoothing / target.shape[1]
+    window, target, *rest = (part.to(job.device) for part in job.batches.draw(position.step, job.batch_size))
+    target = target * (1 - stage.label_smoothing) + stage.label_smoothing / target.shape[-1]
     torch.manual_seed((job.batches.seed * 1_000_003 + position.step) % 2**63)  # for dropout
     with mixed_precision(job.device):
         if job.teacher is not None and job.distillation:
             with torch.no_grad():
                 target = target.lerp(job.teacher(window).scores.softmax(-1), job.distillation)
-        loss = model.loss(window, target)
+        loss = model.loss(window, target) if job.objective is None else job.objective(model, window, target, *rest)
     trained = [weight for group in state.optimizer.param_groups for weight in group["params"]]
     loss.backward(inputs=trained)
     if not torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True).isfinite():
@@ -132,22 +134,25 @@ def _step(model: Classifier, job: Job, state: TrainingState) -> float:
         group["lr"] = job.rate(position) * group["share"]
     state.optimizer.step()
     state.optimizer.zero_grad()
-    if not stage.patience and stage.averaging and job.done(position) >= 1 - stage.averaging:
+    if share := stage.newest_share(job.done(position), position.averaged_steps):
         position.averaged_steps += 1
         for name, value in state.weights.items():
             if value.is_floating_point():
-                state.kept[name] = state.kept.get(name, value).lerp(value, 1 / position.averaged_steps)
+                state.kept[name] = state.kept.get(name, value).lerp(value, share)
     position.step += 1
     return loss.item()
 
 
 def _keep_if_best(model: Classifier, job: Job, state: TrainingState) -> None:
     assert job.validate is not None
+    present = state.snapshot()
+    state.load(state.kept)
     f1 = job.validate(model.eval())
-    model.train()
     state.position.epochs_since_best += 1
     if f1 > state.position.best_f1:
         state.position.best_f1, state.position.epochs_since_best = f1, 0
-        state.kept = {name: value.clone() for name, value in state.weights.items()}
+        state.best = state.snapshot()
+    state.load(present)
+    model.train()
     if job.checkpoint:
         state.save(job.checkpoint)

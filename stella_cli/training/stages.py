@@ -12,6 +12,7 @@ from stella_cli.config.profile import Profile
 from stella_cli.data.prepare import Prepared
 from stella_cli.models.build import build_model
 from stella_cli.models.classifier import Classifier
+from stella_cli.models.sequence.classifier import SequenceClassifier
 from stella_cli.progress import log
 from stella_cli.training import metrics
 from stella_cli.training.batches import Batches
@@ -19,6 +20,7 @@ from stella_cli.training.hardware import choose_device
 from stella_cli.training.inference import best_sharpness, load_model, predict
 from stella_cli.training.loop import Job, fit
 from stella_cli.training.runs import PROFILE_FILE, RECORD_FILE, VALIDATION_FILE, WEIGHTS_FILE, Run
+from stella_cli.training.sequence_objective import SequenceBatches, SequenceObjective
 from stella_cli.workspace import FORMAT_VERSION, file_sha256, write_json
 
 _CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -34,6 +36,7 @@ def train_into(
     torch.manual_seed(recipe.seed)
     model = build_model(profile.model, data.signature)
     second_stage = profile.model.uses_llm and recipe.two_stage
+    facts: dict[str, object] = {}
     job = Job(
         title="Aligning with the LLM" if second_stage else f"Training {profile.model.title}",
         stage=recipe.align if profile.model.uses_llm else recipe.tower,
@@ -47,6 +50,13 @@ def train_into(
         llm_rows=model.llm_rows,
         checkpoint=folder / _CHECKPOINT_FILE,
     )
+    if isinstance(model, SequenceClassifier):
+        job.stage = stage = recipe.sequence
+        job.batches = SequenceBatches(
+            data.train, data.signature, stage.augmentation, recipe.seed, model.length, stage.stride
+        )
+        job.objective = SequenceObjective(stage, data.train, data.signature)
+        facts["model_facts"] = {"state_shape": model.state_shape, "scenarios": profile.model.context.scenarios}
     if second_stage and job.teacher is not None:
         model.tower.load_state_dict(job.teacher.tower.state_dict())
     scoring_s = _seconds_per_window(model.to(device).eval(), data) * (len(data.validation) + len(data.test))
@@ -54,7 +64,7 @@ def train_into(
     spent = fit(model, job)
     if spent.hurried:
         log.info("The budget allowed %d of %d steps.", spent.steps, job.steps)
-    record = {"id": run_id, "parent": parent and parent.id, "device": device.type, **spent._asdict()}
+    record = {"id": run_id, "parent": parent and parent.id, "device": device.type, **spent._asdict(), **facts}
     record["hurried"] = spent.hurried or bool(parent and second_stage and parent.record["hurried"])
     write_run(folder, model.to(device), profile, data, record)
     (folder / _CHECKPOINT_FILE).unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from stella_cli.artifacts import RUNS
 from stella_cli.config.profile import Profile
+from stella_cli.config.recipe import Recipe
 from stella_cli.data.prepare import Prepared, prepare
 from stella_cli.models.backbone_source import pinned
 from stella_cli.progress import log
@@ -26,10 +27,12 @@ def train(workspace: Workspace, profile: Profile, device: str = "auto", data: Pr
     before_download = time.monotonic()
     profile = profile.model_copy(update={"model": pinned(profile.model)})
     started += time.monotonic() - before_download
+    if profile.model.has_memory:
+        profile = _stepping_by_window(profile, data)
     teacher = _teacher(workspace, profile, data)
     if teacher:
         profile = profile.changed({"recipe.teacher": teacher.id})
-    work = _work_key(profile, data)
+    work = work_key(profile, data)
 
     def build(draft: Path, run_id: str) -> None:
         parent, spent_earlier = teacher, 0.0
@@ -74,25 +77,38 @@ def _finished_or_built(workspace: Workspace, work: str, run_id: str, build: Call
     return run
 
 
-def _work_key(profile: Profile, data: Prepared) -> str:
+def work_key(profile: Profile, data: Prepared) -> str:
     """Names the result by what shapes it. The stride, the budget and where the data lies do not."""
-    unused: set[str] = {"budget"}
-    if not profile.model.uses_llm:
+    spec, unused = profile.model, {"budget", "sequence"}
+    if spec.has_memory:
+        unused = set(Recipe.model_fields) - {"seed", "sequence"}
+    elif not spec.uses_llm:
         unused |= {"align", "two_stage"}
     elif not profile.recipe.two_stage:
         unused |= {"tower"}
-    settings: list[Any] = [
-        data.signature.model_dump(),
-        profile.model.model_dump(),
-        profile.recipe.model_dump(exclude=unused),
-    ]
-    return key_of(data.fingerprint, settings)
+    model = spec.model_dump(exclude=None if spec.has_memory else {"context"})
+    return key_of(data.fingerprint, [data.signature.model_dump(), model, profile.recipe.model_dump(exclude=unused)])
+
+
+def _stepping_by_window(profile: Profile, data: Prepared) -> Profile:
+    """Its memory is of back-to-back windows, so that is how often it predicts."""
+    if profile.recipe.teacher:
+        raise InputError(
+            f"{profile.model.title} cannot be distilled into.", "Leave out --distill, or use --model linear."
+        )
+    assert data.train.context is not None
+    window_s = data.signature.window_samples / data.signature.rate_hz
+    if profile.window.stride != window_s:
+        log.info("%s predicts once a window, so its stride is %g s.", profile.model.title, window_s)
+    return profile.changed({"window.stride": window_s, "model.context.scenarios": data.train.context.scenarios})
 
 
 def _teacher(workspace: Workspace, profile: Profile, data: Prepared) -> Run | None:
     if profile.recipe.teacher is None:
         return None
     teacher = find_run(workspace, profile.recipe.teacher)
+    if teacher.profile.model.has_memory:
+        raise InputError(f"Run {teacher.id} answers from its memory, not from one window.", "Distil from a STELLA run.")
     if teacher.record["data"] != data.fingerprint:
         raise InputError(
             f"Run {teacher.id} was trained on other windows or another split, so it may have seen these test subjects.",

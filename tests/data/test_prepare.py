@@ -187,7 +187,7 @@ def test_no_sample_reaches_two_splits(seed, subjects, by, labelled_share):
     ends = random.integers(1, 200, 80).cumsum()
     recordings = np.arange(80) // 4
     stretches = recordings + (random.random(80) < 0.2).cumsum()
-    bouts = Bouts(np.r_[0, ends[:-1]], ends, random.integers(-1, 3, 80), stretches, recordings)
+    bouts = Bouts(np.r_[0, ends[:-1]], ends, random.integers(-1, 3, 80), stretches, recordings, np.zeros(80, int))
     origins = [Origin(str(number), str(number % subjects), "") for number in range(20)]
     rows = np.arange(ends[-1], dtype=np.float32)[:, None]
     corpus = Corpus(rows, bouts, origins, "files", ["row"], [""], [""], [], ["a", "b", "c"], 50)
