@@ -6,9 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score
 
+from stella_cli.analysis.labels.narrations import read_narrations
 from stella_cli.analysis.labels.quality import agreement
 from stella_cli.analysis.labels.review import square_root_quotas
 from stella_cli.analysis.labels.sheets import read_sheet, tidy, write_sheet
+from stella_cli.config.profile import load_profile
+from stella_cli.data.prepare import prepare
+from stella_cli.workspace import Workspace
 from tests.analysis.narrated import CLASS_OF, read_table, write_narrations, write_table
 from tests.recordings import motion
 
@@ -129,6 +133,7 @@ def test_a_row_in_doubt_is_named_and_nothing_is_written(stella, reviewed, tmp_pa
         ('v,1,"cuts a rope,Search\nv,2,waits,Search\n', "a quote is never closed"),
         ("v,1,cuts, then waits,Search\n", "more cells than its header"),
         ("v,soon,waits,Search\n", "has the time 'soon'"),
+        ('v,999,waits,Search\nv,"1,204",waits,Search\n', "decimals or thousands"),
         ("", "holds no narrations"),
     ],
 )
@@ -136,6 +141,14 @@ def test_a_broken_table_is_refused(stella, tmp_path, text, cause):
     (tmp_path / "p.csv").write_text(f"video,time,narration,proposed_action\n{text}")
     outcome = stella("labels", "sample", tmp_path / "p.csv", "--out", tmp_path / "out.csv")
     assert (outcome.code, cause in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "times", [("7.5", "1,204"), ("7,5", "1.204"), ("7,50", "1 204,00"), ("0:07.5", "0:20:04"), ("7.500", "1204")]
+)
+def test_times_are_read_as_people_write_them(tmp_path, times):
+    path = write_table(tmp_path / "n.csv", [{"Video": "v", "Time (s)": time, "Narration": "waits"} for time in times])
+    assert [narration.time_s for narration in read_narrations(path)] == [7.5, 1204]
 
 
 def test_peoples_work_is_not_overwritten(stella, reviewed, tmp_path):
@@ -199,6 +212,11 @@ def test_merged_labels_train_a_model_on_ego4ds_files(stella, tmp_path, tiny_prof
 
     tiny_model = tiny_profile.read_text().partition("[model]")[2]
     (tmp_path / "quick.toml").write_text(f"extends = 'ego4d'\n[model]{tiny_model}")
+    windows = prepare(load_profile("quick.toml", videos), Workspace.open()).train
+    assert {*zip(windows.labels.tolist(), windows.context.confidence.round(2).tolist(), strict=True)} == {
+        (0, 0.7),
+        (1, 1),
+    }
     result = stella("train", "quick.toml", "--data", videos, "--model", "linear", "--json").json
     assert result["labels"] == [WALK, STILL]
     assert list(result["test"]["per_subject"]) == [read_table(videos / "processed_clean" / "test.csv")[0]["video_uid"]]

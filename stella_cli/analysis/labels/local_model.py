@@ -93,7 +93,7 @@ class _Scorer:
         """[rows, classes], for rows of one length."""
         import torch
 
-        steps = {}
+        steps: dict[object, Any] = {}
         for node in self._trie.read:
             cache = copy.deepcopy(self._opening)
             cache.reorder_cache(torch.zeros(len(rows), dtype=torch.long))

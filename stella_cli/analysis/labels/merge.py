@@ -22,8 +22,7 @@ _HEADER = (
 )
 _FILES = {"train": "train.csv", "validation": "val.csv", "test": "test.csv"}
 # Videos are dealt out in this order, which gives the paper's 70/15/15 and serves all three from three videos on.
-_DEAL = ("train", "test", "validation", "train", "train", "train", "train") * 2 + ("train", "test", "validation")
-_DEAL += ("train",) * 3
+_DEAL = (["train", "test", "validation", *["train"] * 4] * 3)[:20]
 
 
 def merge(

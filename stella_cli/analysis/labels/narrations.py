@@ -5,7 +5,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +29,7 @@ _COLUMNS = {
 _REQUIRED = ("video_uid", "timestamp_sec", "narration_text")
 _PROPOSAL_COLUMNS = ("proposed_action", "reasoning", "source", "model")
 _NUMBERS = Layout(";", decimal_comma=True)
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 # Ego4D's markup: "#C C opens a door" is the wearer, and "#O" is someone else.
 _TAGS = re.compile(r"^\s*(?:#\s?c\b\s*)?(?:c\s+)?|#(?:unsure|summary)\b", re.IGNORECASE)
 _SOMEONE_ELSE = re.compile(r"#\s?o\b", re.IGNORECASE)
@@ -79,21 +80,16 @@ def _item(wording: str, proposed: str) -> str:
 def read_narrations(path: Path) -> list[Narration]:
     """From a table, or from Ego4D's narration.json."""
     rows = _ego4d_rows(path) if path.suffix.lower() == ".json" else read_sheet(path, _COLUMNS, _REQUIRED)
-    found = [_narration(where, cells) for where, cells in rows if cells["narration_text"]]
-    own = [narration for narration in found if not _SOMEONE_ELSE.match(narration.text)]
-    if len(own) < len(found):
-        log.info("Left out %d narrations tagged #O, which are not about the wearer.", len(found) - len(own))
-    return _distinct(own, path)
+    return _narrations(rows, path)
 
 
 def read_proposals(path: Path, taxonomy: Taxonomy) -> list[Narration]:
     rows = read_sheet(path, _COLUMNS | dict.fromkeys(_PROPOSAL_COLUMNS[:2], ()), (*_REQUIRED, "proposed_action"))
-    proposals = [
-        _narration(where, cells, taxonomy.required(cells["proposed_action"], where), cells["reasoning"])
+    named = (
+        (where, cells | {"proposed_action": taxonomy.required(cells["proposed_action"], where)})
         for where, cells in rows
-        if cells["narration_text"]
-    ]
-    return _distinct(proposals, path)
+    )
+    return _narrations(named, path)
 
 
 def write_proposals(path: Path, proposals: list[Narration], model: str) -> None:
@@ -105,31 +101,53 @@ def write_proposals(path: Path, proposals: list[Narration], model: str) -> None:
     write_sheet(path, (*_COLUMNS, *_PROPOSAL_COLUMNS), rows)
 
 
-def _distinct(narrations: list[Narration], path: Path) -> list[Narration]:
-    if not narrations:
-        raise InputError(
-            f"{path} holds no narrations.", "Give a row for each: video_uid, timestamp_sec, narration_text."
-        )
-    return list(dict.fromkeys(narrations))
+def _narrations(rows: Iterable[tuple[str, dict[str, str]]], path: Path) -> list[Narration]:
+    filled = [(where, cells) for where, cells in rows if cells["narration_text"]]
+    own = [(where, cells) for where, cells in filled if not _SOMEONE_ELSE.match(cells["narration_text"])]
+    if len(own) < len(filled):
+        log.info("Left out %d narrations tagged #O, which are not about the wearer.", len(filled) - len(own))
+    if not own:
+        raise InputError(f"{path} holds no narrations.", f"Give a row for each: {', '.join(_REQUIRED)}.")
+    grouping = _thousands_mark({cells["timestamp_sec"] for _, cells in own}, path)
+    return list(dict.fromkeys(_narration(where, cells, grouping) for where, cells in own))
 
 
-def _narration(where: str, cells: dict[str, str], proposed: str = "", reasoning: str = "") -> Narration:
-    video, text, split = cells["video_uid"], cells["narration_text"], cells["split"].lower()
-    if "\ufffd" in video + text + cells["scenario"]:
+def _narration(where: str, cells: dict[str, str], grouping: str) -> Narration:
+    video, text, scenario, split = (
+        cells["video_uid"],
+        cells["narration_text"],
+        cells["scenario"],
+        cells["split"].lower(),
+    )
+    if "\ufffd" in video + text + scenario:
         raise InputError(f"{where} is not UTF-8 text.", 'Save the file as "CSV UTF-8".')
     if not video:
         raise InputError(f"{where} names no video.", "Fill in video_uid on every row: the recording's file name.")
-    if len(text) + len(cells["scenario"]) > LONGEST_NARRATION:
+    if len(text) + len(scenario) > LONGEST_NARRATION:
         raise InputError(f"{where} has more than {LONGEST_NARRATION:,} characters.", "Give one action per row.")
     if split and split not in PARTS:
         raise InputError(f"{where} has the split {split[:40]!r}.", "Write train, val or test, or leave it empty.")
-    time_s = _seconds(cells["timestamp_sec"], where)
-    return Narration(video, time_s, text, cells["scenario"], PARTS.get(split, ""), proposed, reasoning)
+    time_s, part = _seconds(cells["timestamp_sec"], grouping, where), PARTS.get(split, "")
+    return Narration(video, time_s, text, scenario, part, cells.get("proposed_action", ""), cells.get("reasoning", ""))
 
 
-def _seconds(text: str, where: str) -> float:
+def _thousands_mark(times: set[str], path: Path) -> str:
+    """What 1,204 means is settled by the column's other cells."""
+    doubtful = set(filter(_GROUPED.fullmatch, times))
+    decimal_marks = {found[1] for time in times - doubtful if (found := re.search(r"([.,])\d+$", time))}
+    if len(decimal_marks) == 1:
+        return "." if "," in decimal_marks else ","
+    if (example := next((time for time in doubtful if "," in time), None)) and times != doubtful:
+        raise InputError(
+            f"In {path}, the comma of {example} may mark decimals or thousands.",
+            "Save it without thousands separators.",
+        )
+    return " "
+
+
+def _seconds(text: str, grouping: str, where: str) -> float:
     """Seconds, or a video player's m:ss or h:mm:ss."""
-    fields = text.split(":")
+    fields = re.sub(rf"(?<=\d)[ {grouping}](?=\d{{3}}\b)", "", unicodedata.normalize("NFKC", text)).split(":")
     seconds = sum(_NUMBERS.number(field) * 60**place for place, field in enumerate(reversed(fields[-3:])))
     if len(fields) > 3 or not math.isfinite(seconds):
         raise InputError(f"{where} has the time {text[:40]!r}.", "Give seconds from the start, as in 75.5 or 1:15.5.")

@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path, PurePosixPath
 
 from stella_cli.data.source import Member
@@ -28,7 +27,8 @@ def require_file(path: Path) -> None:
 
 def tidy(text: str) -> str:
     """One line of printable text."""
-    return " ".join((text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)).split())
+    text = " ".join(text.split())
+    return text if text.isprintable() else " ".join("".join(filter(str.isprintable, text)).split())
 
 
 def read_sheet(
@@ -36,7 +36,7 @@ def read_sheet(
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Each filled row's place, for messages, and its cells. `columns` gives each column's other names."""
     require_file(path)
-    lines = head(Member(PurePosixPath(path), 0, partial(path.open, "rb")), MOST_ROWS + 1)
+    lines = head(Member(PurePosixPath(path), 0, lambda: path.open("rb")), MOST_ROWS + 1)
     if len(lines) > MOST_ROWS:
         raise InputError(f"{path} has more than {MOST_ROWS:,} rows.", "Keep only the videos that you need.")
     skipped, separator, header, places = _header(path, lines, columns, required)

@@ -67,7 +67,7 @@ def nearest_reviewed(items: dict[str, list[Narration]], reviewed: set[str], simi
     for number, narration in enumerate(firsts):
         family = narration.proposed, verb(narration.wording), _TURNING_WORDS.intersection(narration.wording.split())
         families.setdefault(family, []).append(number)
-    nearest = {}
+    nearest: dict[str, str] = {}
     for members in families.values():
         sources = np.array([number for number in members if names[number] in reviewed])
         if not len(sources) or len(members) == 1:
