@@ -10,6 +10,7 @@ from stella_cli.data.recording import same_text
 from stella_cli.runtime.channels import listed
 
 CONFUSED = 0.25  # half way from perfect to a coin toss
+_DISTINCT = 0.1
 _FEWEST_WINDOWS = 10  # of a class, to judge it by
 _SMALLEST_SHARE = 0.1  # of one class's windows that must land in the other; fewer are strays
 JOINER = " or "
@@ -42,12 +43,15 @@ def merge_ladder(judges: dict[str, Votes], labels: Sequence[str]) -> list[dict[s
     groups = [[label] for label in range(len(labels))]
     steps: list[dict[str, Any]] = []
     step: dict[str, Any] = {"merged": [], "error": None}
+    distinct = np.any([pair_errors(votes.confusion(groups)) < _DISTINCT for votes in judges.values()], axis=0)
     while judges:
         confusions = {name: votes.confusion(groups) for name, votes in judges.items()}
         scores = {name: float(np.nanmean(f1_scores(confusion))) for name, confusion in confusions.items()}
         merged = [[labels[label] for label in group] for group in groups if len(group) > 1]
         steps.append(step | {"classes": len(groups), "groups": merged, "macro_f1": scores})
         errors = confused_pairs(list(confusions.values()))
+        for a, b in np.argwhere(errors):  # a chain of confusions must not join two classes that are plainly distinct
+            errors[a, b] *= not distinct[np.ix_(groups[a], groups[b])].any()
         if len(groups) == 2 or not errors.any():
             break
         kept, gone = np.unravel_index(errors.argmax(), errors.shape)
@@ -89,7 +93,12 @@ def _on_merging(result: dict[str, Any]) -> list[str]:
     first, last = result["merges"][0], result["merges"][-1]
     confused = [pair for pair in result["pairs"] if pair["confused"]]
     if not confused:
-        return [f"No two classes are mixed up {CONFUSED:.0%} of the time or more, so there is nothing to merge."]
+        judged = [pair for pair in result["pairs"] if (pair["knn_error"], pair["model_error"]) != (None, None)]
+        return [
+            f"There is nothing to merge. The closest classes, {' and '.join(pair['labels'])}, are mixed up "
+            f"{_error(pair):.0%} of the time; chance is 50%."
+            for pair in sorted(judged, key=_error)[-1:]
+        ]
     judge = "neither window statistics nor the model can" if result["model"] else "window statistics cannot"
     sentences = []
     for group in last["groups"] or [confused[0]["labels"]]:

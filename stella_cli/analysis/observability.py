@@ -39,19 +39,18 @@ class ModelView:
 def analyze(
     prepared: Prepared,
     corpus: Corpus,
-    scenarios: list[str],
     model: ModelView | None = None,
     permutations: int | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """`scenarios` has one for each recording. Nothing here reads `prepared.test`."""
+    """Nothing here reads `prepared.test`."""
     signature, labels, random = prepared.signature, prepared.signature.labels, np.random.default_rng(seed)
     if len(labels) > MOST_LABELS:
         raise InputError(
             f"The data has {len(labels)} labels, and an analysis compares every pair of at most {MOST_LABELS}.",
             "Merge some, or leave them out, under [data.labels] in a profile.",
         )
-    everything = observe(prepared, corpus, scenarios)
+    everything = observe(prepared, corpus)
     count = len(everything.windows)
     seen = everything.subset(np.sort(random.permutation(count)[:_MOST_WINDOWS]))
     windows = seen.windows
@@ -103,7 +102,7 @@ def analyze(
             "of": "embeddings" if model else "window statistics",
             "points": _tsne(points, seed),
             "labels": mapped.labels[shown].tolist(),
-            "scenarios": [scenarios[home] for home in homes],
+            "scenarios": [corpus.recordings[home].scenario for home in homes],
         },
     }
     return result | {"advice": advice.advice(result)}
@@ -125,7 +124,7 @@ def _distances(
         members[label] = own[at_most(turn[own], _KERNEL_WINDOWS_PER_LABEL // len(kept), random)]
     spread = np.max([own.std(axis=(0, 2), dtype=np.float64) for own in samples.values()], axis=0)
     gaussians = {
-        label: separability.Gaussian.fit(np.hstack(own).T / np.where(spread > 0, spread, 1))
+        label: separability.Gaussian.fit(own.mT.reshape(-1, len(spread)) / np.where(spread > 0, spread, 1))
         for label, own in samples.items()
     }
 

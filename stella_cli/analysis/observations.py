@@ -19,12 +19,12 @@ class Observations:
         return Observations(self.windows.subset(which), self.recordings[which], self.scenarios[which])
 
 
-def observe(prepared: Prepared, corpus: Corpus, scenarios: list[str]) -> Observations:
+def observe(prepared: Prepared, corpus: Corpus) -> Observations:
     """One window for each window's length of a bout, so a label at a point in time counts once."""
     parts, length, bouts = (prepared.train, prepared.validation), prepared.train.length, corpus.bouts
     columns = ("starts", "labels", "subjects", "stretches")
     joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
-    windows = Windows(corpus.samples, length, **joined)
+    windows = Windows(corpus.samples, length, context=None, **joined)
 
     centres = windows.starts + length // 2
     home = np.searchsorted(bouts.ends, centres, side="right")
@@ -37,7 +37,8 @@ def observe(prepared: Prepared, corpus: Corpus, scenarios: list[str]) -> Observa
     chosen = usable[np.unique((bouts.starts[home] + slot * length)[usable], return_index=True)[1]]
 
     recordings = bouts.recordings[home[chosen]]
-    return Observations(windows.subset(chosen), recordings, np.array(scenarios)[recordings])
+    scenarios = np.array([recording.scenario for recording in corpus.recordings])
+    return Observations(windows.subset(chosen), recordings, scenarios[recordings])
 
 
 def at_most(labels: np.ndarray, each: int, random: np.random.Generator) -> np.ndarray:

@@ -121,11 +121,14 @@ class _Blocks:
 
 
 def _mmd2(similarity: np.ndarray, blocks: _Blocks) -> float | None:
-    """The unbiased estimate, from pairs of windows of different recordings. It may fall a little below zero."""
-    apart = blocks.recordings[:, None] != blocks.recordings
+    """The unbiased estimate, from windows of different people or else recordings. It may fall a little below zero."""
     a, b = blocks.is_first, ~blocks.is_first
-    terms = [similarity[apart & np.outer(rows, columns)] for rows, columns in ((a, a), (b, b), (a, b))]
-    return float(terms[0].mean() + terms[1].mean() - 2 * terms[2].mean()) if all(map(len, terms)) else None
+    for groups in (blocks.subjects, blocks.recordings):
+        apart = groups[:, None] != groups
+        terms = [similarity[apart & np.outer(rows, columns)] for rows, columns in ((a, a), (b, b), (a, b))]
+        if all(map(len, terms)):
+            return float(terms[0].mean() + terms[1].mean() - 2 * terms[2].mean())
+    return None
 
 
 def _numbered(values: np.ndarray) -> np.ndarray:

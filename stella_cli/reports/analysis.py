@@ -70,13 +70,15 @@ def _maps(result: dict[str, Any]) -> list[Figure]:
 
 
 def _scatter(caption: str, points: np.ndarray, names: np.ndarray) -> Figure:
-    groups = np.unique(names).tolist()
+    groups, (x, y) = np.unique(names).tolist(), points.T
     colours = COLOURS if len(groups) <= len(COLOURS) else colormaps["tab10"](range(10)).tolist()
 
     def draw(axes: Axes) -> None:
         styles = itertools.cycle(itertools.product(_MARKERS, colours))
         drawn = [
-            axes.scatter(*points[names == name].T, s=12, color=colour, marker=marker, alpha=0.75, linewidths=0)
+            axes.scatter(
+                x[names == name], y[names == name], s=12, color=colour, marker=marker, alpha=0.75, linewidths=0
+            )
             for name, (marker, colour) in zip(groups, styles, strict=False)
         ]
         axes.set(xticks=[], yticks=[])

@@ -27,7 +27,7 @@ def summary(result: dict[str, Any]) -> dict[str, object]:
     verdicts = [pair["significant"] for pair in pairs]
     return {
         "data": f"{result['windows']:,} training and validation windows of {result['window_s']:g} s, "
-        f"from {result['recordings']:,} recordings",
+        f"from {result['recordings']:,} recording{'s' * (result['recordings'] > 1)}",
         "subjects": listed(result["subjects"]) or None,
         "ceiling": ceiling
         and f"macro F1 {ceiling['macro_f1']:.3f} (measured; KNN-{ceiling['neighbours']} on {ceiling['features']} "
@@ -60,13 +60,14 @@ def grids(result: dict[str, Any], most_pairs: int | None = None) -> list[Grid]:
     hardest = sorted(result["pairs"], key=lambda pair: [-(pair[f"{key}_error"] or 0) for key in reversed(judges)])
     pairs = Grid(
         "Pairs, hardest first (50% mixed up is chance)",
-        ["pair", *(f"{name} mixes" for name in judges.values()), "Bhattacharyya", "MMD²", "corrected p", "differ"],
+        ["pair", *(f"{name} mixes" for name in judges.values()), "Bhattacharyya", "MMD²", "p", "corrected", "differ"],
         [
             [
                 " / ".join(pair["labels"]),
                 *(_figure(pair[f"{key}_error"], ".0%") for key in judges),
                 _figure(pair["bhattacharyya"], ".2f"),
                 _figure(pair["mmd2"], ".3f"),
+                _figure(pair["p"], ".4f"),
                 _figure(pair["p_bonferroni"], ".3f"),
                 _VERDICTS[pair["significant"]],
             ]

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from stella_cli.analysis.scenarios import scenarios_of
 from stella_cli.artifacts import BUNDLES, RECORD_FILE, RUNS, find_bundle
 from stella_cli.config.profile import Profile
 from stella_cli.config.strict import shipped
@@ -84,7 +83,6 @@ def _stored(
     seed: int,
 ) -> dict[str, Any]:
     corpus = load_corpus(profile.data, profile.window.rate, workspace)
-    scenarios = scenarios_of(corpus.recordings, profile.data.path)
 
     def embed(windows: Windows) -> np.ndarray:
         if bundle:
@@ -105,7 +103,7 @@ def _stored(
                 if bundle:
                     scores = graph_outputs(bundle.model_path, prepared.validation, "Scoring validation windows")
                 model = ModelView(facts, scores if bundle else run.validation_scores(), embed)
-            result = analyze(prepared, corpus, scenarios, model, permutations, seed)
+            result = analyze(prepared, corpus, model, permutations, seed)
         groups = result["merges"][-1]["groups"] if result["merges"] else []
         renamed = merged_labels(groups, profile.data.labels) if groups else {}
         return {
@@ -116,6 +114,7 @@ def _stored(
         } | result
 
     weights = bundle.manifest.model_sha256 if bundle else run and run.record["weights_sha256"]
+    scenarios = [recording.scenario for recording in corpus.recordings]
     key = key_of(
         _METHOD, profile.name, profile.data.labels, prepared.fingerprint, scenarios, weights, permutations, seed
     )

@@ -66,6 +66,13 @@ def test_the_permutation_test_keeps_its_false_alarm_rate_on_dependent_windows(de
     assert alarm_rate(design, shift=8, trials=20) >= 0.8
 
 
+def test_what_a_person_brings_to_both_classes_does_not_bias_mmd():
+    random, subjects, is_first = np.random.default_rng(0), RECORDING // 2, RECORDING % 2 == 0
+    draws = (3 * random.normal(size=(8, 2))[subjects] + random.normal(size=(len(PLACE), 2)) for _ in range(20))
+    found = [compare(points, is_first, RECORDING, subjects, 0.1, 1, random).mmd2 for points in draws]
+    assert np.mean(found) == pytest.approx(0, abs=0.005)
+
+
 def test_shuffling_single_windows_would_not():
     assert alarm_rate("one class a recording", trials=20, ignore_dependence=True) > 0.5
 
@@ -127,6 +134,12 @@ def test_only_what_every_judge_confuses_is_merged():
         expected = f1_score(names[knn.truth], names[knn.weights.argmax(1)], average="macro")
         assert step["macro_f1"]["knn"] == pytest.approx(expected)
     assert advice.merge_ladder({"knn": knn}, "abcd")[-1]["groups"] == [["a", "b", "c"]]
+
+
+def test_a_chain_of_confusions_does_not_join_its_distinct_ends():
+    confusion = np.array([[40, 60, 0, 0], [35, 35, 30, 0], [0, 60, 40, 0], [0, 0, 0, 100]])
+    truth, predicted = np.divmod(np.repeat(np.arange(16), confusion.ravel()), 4)
+    assert advice.merge_ladder({"knn": Votes(truth, np.eye(4)[predicted])}, "abcd")[-1]["groups"] == [["a", "b"]]
 
 
 def test_the_settings_for_a_merge_use_the_files_own_labels():
