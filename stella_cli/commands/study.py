@@ -44,4 +44,10 @@ def study(
     original, workload = load_study(name), load_profile(profile, data).changed({"recipe.budget": budget})
     changed = original.changed({"seeds": comma_list(seeds), "folds": folds and {workload.name: folds.lower()}})
     design = Design(changed, workload, comma_list(only) or ())
-    emit(run_study(Workspace.open(workspace), design, original, cluster, device), as_json, show_study)
+    store = Workspace.open(workspace)
+    result = run_study(store, design, original, cluster, device)
+    if original.plot:
+        from stella_cli.reports.study_page import write_study_page
+
+        result |= write_study_page(store, result, original.plot)
+    emit(result, as_json, show_study)

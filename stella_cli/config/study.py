@@ -12,7 +12,8 @@ Folds = Annotated[int, Field(ge=2)] | Literal["each", "none"]
 class Variant(Strict):
     title: str
     changes: dict[str, Any] = Field(default_factory=dict)  # laid over the profile
-    reference: Literal["trees", "minirocket"] | None = None  # a library's model in place of ours
+    reference: Literal["trees", "minirocket", "mantis-frozen", "mantis-tuned"] | None = None  # a library's model
+    weights: str = "paris-noah/Mantis-8M"  # Mantis's: a hub name or a folder
     on_request: bool = False  # too large, or in need of an extra, so it runs only when --only names it
     published: dict[str, float] = Field(default_factory=dict)  # macro F1, by built-in profile
 
@@ -23,6 +24,7 @@ class Study(Strict):
     source: str = ""  # of the published figures
     seeds: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1)] = (0, 1, 2)
     quantized: bool = False  # score the exported file in the target's first scheme, not the trained model
+    plot: Literal["size", "scenario"] | None = None  # what a page plots action F1 against
     folds: dict[str, Folds] = Field(default_factory=dict)  # by profile, where the source's differ from its own
     changes: dict[str, Any] = Field(default_factory=dict)  # common to every variant
     variants: Annotated[dict[str, Variant], Field(min_length=1)]  # the others are compared with the first

@@ -113,8 +113,8 @@ def _reading_code() -> str:
 
 
 def _build(spec: DataSpec, rate_hz: float | None, folder: Path) -> None:
-    from stella_cli.analysis.scenarios import scenarios_of
     from stella_cli.data.collection import collect
+    from stella_cli.data.scenarios import scenarios_of
 
     collection = collect(spec)
     rate_hz = rate_hz or collection.rate_hz
@@ -136,9 +136,8 @@ def _build(spec: DataSpec, rate_hz: float | None, folder: Path) -> None:
             writer.add(recording, number)
             if writer.rows == rows_before:
                 log.warning("No row of %s has a value in every channel.", recording.name)
-    origins = [Origin(recording.name, recording.subject, recording.part) for recording in collection.recordings]
-    scenarios = scenarios_of(origins, spec.path)
-    facts["recordings"] = [asdict(replace(o, scenario=s)) for o, s in zip(origins, scenarios, strict=True)]
+    scenarios = zip(collection.recordings, scenarios_of(collection.recordings, spec.path), strict=True)
+    facts["recordings"] = [asdict(Origin(r.name, r.subject, r.part, scenario)) for r, scenario in scenarios]
     if not writer.rows:
         raise InputError(f"No row of {spec.path} has a value in every channel.", "Choose fewer, with data.channels.")
     *columns, doubts = writer.bouts()

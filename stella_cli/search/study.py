@@ -21,11 +21,11 @@ from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import InputError, StellaError
 from stella_cli.search.trials import Trials
 from stella_cli.training.evaluation import evaluate_run
-from stella_cli.training.references import reference_scores
 from stella_cli.training.runs import Run
 from stella_cli.workspace import Workspace, key_of
 
 SPLITS = ("validation", "test")
+WITH_CONTEXT = ("offline", "scenario")
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,10 @@ def run_study(
     with closing(Trials(workspace, target, cluster, device)) as trials:
         for number, (name, variant) in enumerate(variants.items(), 1):
             progress.log.info("Variant %d of %d: %s.", number, len(variants), variant.title)
-            row = {"variant": name, "title": variant.title}
+            row: dict[str, Any] = {"variant": name, "title": variant.title}
             try:
                 if variant.reference:
-                    runs = [_reference(trials, variant.reference, profile) for profile in profiles[name]]
+                    runs = [_reference(trials, variant, profile) for profile in profiles[name]]
                 else:
                     trials.finish((profile, schemes(profile)) for profile in profiles[name])
                     runs = [_scored(trials, profile, *schemes(profile)) for profile in profiles[name]]
@@ -79,6 +79,7 @@ def run_study(
                 continue
             first = next((earlier["runs"] for earlier in rows if "runs" in earlier), None)
             published = variant.published.get(design.profile.name) if comparable else None
+            row |= {key: _summary(runs, None, key) for key in WITH_CONTEXT if all(key in run for run in runs)}
             rows.append(row | {s: _summary(runs, first, s) for s in SPLITS} | {"published": published, "runs": runs})
     if all("error" in row for row in rows):
         raise InputError("No variant of the study could run.", "Follow the warnings above.")
@@ -114,17 +115,21 @@ def _scored(trials: Trials, profile: Profile, scheme: str | None = None) -> dict
     facts = {"run": run.id, "parameters": run.record["parameters"]["trainable"], "hurried": trial.hurried}
     if trial.bundle is None:
         scores = evaluate_run(workspace, run)
+        if run.profile.model.has_memory:  # on test windows, beside the causal action F1
+            facts |= {key: scores["test"][key]["macro_f1"] for key in WITH_CONTEXT if key in scores["test"]}
     else:
         bundle = publish(workspace, Bundle.open(workspace.root / trial.bundle), profile.window.stride, run)
         scores, facts = bundle.manifest.accuracy, facts | {"bundle": str(bundle.folder), "scheme": scheme}
     return facts | {split: scores[split]["macro_f1"] for split in SPLITS}
 
 
-def _reference(trials: Trials, name: str, profile: Profile) -> dict[str, Any]:
+def _reference(trials: Trials, variant: Variant, profile: Profile) -> dict[str, Any]:
+    from stella_cli.training.references import reference_scores
+
     data, seed = trials.data(profile), profile.recipe.seed
     with trials.workspace.machine():
-        key = key_of(name, data.fingerprint, seed)
-        scores = trials.workspace.remembered("references", key, lambda: reference_scores(name, data, seed))
+        key = key_of(variant.reference, variant.weights, data.fingerprint, seed)
+        scores = trials.workspace.remembered("references", key, lambda: reference_scores(variant, data, seed))
     return {split: scores[split]["macro_f1"] for split in SPLITS}
 
 

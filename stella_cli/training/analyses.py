@@ -15,7 +15,7 @@ from stella_cli.data.windows import Windows
 from stella_cli.progress import log
 from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
 from stella_cli.runtime.errors import InputError
-from stella_cli.training.evaluation import _names_a_run, graph_outputs
+from stella_cli.training.evaluation import graph_outputs, names_a_run
 from stella_cli.training.runs import Run, find_run
 from stella_cli.workspace import Workspace, key_of, read_json
 
@@ -40,7 +40,7 @@ def names_a_model(workspace: Workspace, reference: str) -> bool:
 def analyze_model(workspace: Workspace, reference: str | None, permutations: int | None, seed: int) -> dict[str, Any]:
     """A run or a bundle, by default the newest run, with the data that it was trained on."""
     bundle = None
-    if reference is not None and not _names_a_run(workspace, reference):
+    if reference is not None and not names_a_run(workspace, reference):
         bundle = find_bundle(workspace, reference)
         reference = bundle.manifest.run
         if not (workspace.root / RUNS / reference).is_dir():

@@ -39,7 +39,7 @@ def graph_outputs(model_path: Path, windows: Windows, title: str, output: str = 
 
 def evaluate(workspace: Workspace, reference: str | None = None, data: DataSpec | None = None) -> dict[str, Any]:
     """Score a run or a bundle (by default the newest run) on its own splits, or on all of `data`."""
-    if reference is None or _names_a_run(workspace, reference):
+    if reference is None or names_a_run(workspace, reference):
         return evaluate_run(workspace, find_run(workspace, reference), data)
     return evaluate_bundle(workspace, find_bundle(workspace, reference), data)
 
@@ -98,7 +98,7 @@ def evaluate_bundle(workspace: Workspace, bundle: Bundle, data: DataSpec | None 
     }
 
 
-def _names_a_run(workspace: Workspace, reference: str) -> bool:
+def names_a_run(workspace: Workspace, reference: str) -> bool:
     if Path(reference).exists():
         return (Path(reference) / RECORD_FILE).is_file()
     if any(folder.name.startswith(reference) for folder in workspace.entries(BUNDLES)):

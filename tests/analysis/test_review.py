@@ -9,9 +9,9 @@ from sklearn.metrics import cohen_kappa_score
 from stella_cli.analysis.labels.narrations import read_narrations
 from stella_cli.analysis.labels.quality import agreement
 from stella_cli.analysis.labels.review import square_root_quotas
-from stella_cli.analysis.labels.sheets import read_sheet, tidy, write_sheet
 from stella_cli.config.profile import load_profile
 from stella_cli.data.prepare import prepare
+from stella_cli.data.sheets import read_sheet, tidy, write_sheet
 from stella_cli.workspace import Workspace
 from tests.analysis.narrated import CLASS_OF, read_table, write_narrations, write_table
 from tests.recordings import motion

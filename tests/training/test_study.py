@@ -1,11 +1,15 @@
+import dataclasses
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.stats import ttest_1samp
 
 from stella_cli.config.profile import load_profile
 from stella_cli.config.strict import shipped
-from stella_cli.config.study import load_study
+from stella_cli.config.study import Variant, load_study
 from stella_cli.data.prepare import prepare
+from stella_cli.reports.study_page import front, write_study_page
 from stella_cli.search.study import Design, _follows_protocol, paired_difference
 from stella_cli.training.references import reference_scores
 
@@ -80,4 +84,24 @@ def test_the_interval_is_students():
 def test_minirocket_learns(workspace, tiny_profile):
     pytest.importorskip("sktime")
     data = prepare(load_profile(str(tiny_profile)), workspace)
-    assert reference_scores("minirocket", data, 0)["test"]["macro_f1"] > 0.9
+    assert reference_scores(Variant(title="", reference="minirocket"), data, 0)["test"]["macro_f1"] > 0.9
+
+
+@pytest.mark.parametrize("reference", ["mantis-frozen", "mantis-tuned"])
+def test_mantis_from_a_folder(workspace, tiny_profile, tmp_path, reference):
+    architecture = pytest.importorskip("mantis.architecture")
+    sizes = {"hidden_dim": 16, "transf_depth": 1, "transf_num_heads": 2, "transf_mlp_dim": 16, "transf_dim_head": 8}
+    architecture.Mantis8M(**sizes, device="cpu").save_pretrained(tmp_path / "mantis")
+    data = prepare(load_profile(str(tiny_profile)), workspace)
+    data = dataclasses.replace(data, train=data.train.subset(slice(None, None, 9)))
+    variant = Variant(title="", reference=reference, weights=str(tmp_path / "mantis"))
+    assert reference_scores(variant, data, 0)["test"]["accuracy"] > 0.6
+
+
+def test_a_plot_marks_the_variants_that_nothing_beats_on_both_axes(workspace):
+    points = {"a": (0.5, 0.1), "<b>": (0.45, 0.6), "beaten": (0.4, 0.5)}
+    rows = [{"title": n, "test": {"macro_f1": a}, "scenario": {"macro_f1": s}} for n, (a, s) in points.items()]
+    assert front([(scenario, action) for action, scenario in points.values()]) == [(0.1, 0.5), (0.6, 0.45)]
+    result = {"study": "beta", "profile": "mine", "variants": [*rows, {"title": "broken", "error": "x"}]}
+    assert "<img" in Path(write_study_page(workspace, result, "scenario")["page"]).read_text()
+    assert write_study_page(workspace, result, "size") == {}

@@ -16,8 +16,8 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 from stella_cli.analysis.labels.propose import Answer
-from stella_cli.analysis.labels.sheets import tidy
 from stella_cli.analysis.labels.taxonomy import Taxonomy
+from stella_cli.data.sheets import tidy
 from stella_cli.runtime.errors import InputError
 
 KEY_VARIABLE = "STELLA_API_KEY"

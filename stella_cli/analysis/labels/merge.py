@@ -9,9 +9,9 @@ from stella_cli.analysis.labels import quality
 from stella_cli.analysis.labels.narrations import MODEL_LABELLED, Narration, read_proposals
 from stella_cli.analysis.labels.outputs import Outputs
 from stella_cli.analysis.labels.review import items_of, read_verdicts
-from stella_cli.analysis.labels.sheets import write_sheet
 from stella_cli.analysis.labels.taxonomy import Taxonomy
 from stella_cli.analysis.labels.tiers import Decision, decide, nearest_reviewed
+from stella_cli.data.sheets import write_sheet
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import Workspace, key_of
 

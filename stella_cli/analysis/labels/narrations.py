@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stella_cli.analysis.labels.sheets import read_sheet, require_file, tidy, write_sheet
 from stella_cli.analysis.labels.taxonomy import Taxonomy
 from stella_cli.data.recording import PARTS
+from stella_cli.data.sheets import read_sheet, require_file, tidy, write_sheet
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import Layout

@@ -10,8 +10,8 @@ import numpy as np
 
 from stella_cli.analysis.labels.narrations import MODEL_LABELLED, Narration, read_proposals
 from stella_cli.analysis.labels.outputs import Outputs
-from stella_cli.analysis.labels.sheets import read_sheet, write_sheet
 from stella_cli.analysis.labels.taxonomy import Taxonomy
+from stella_cli.data.sheets import read_sheet, write_sheet
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import Workspace, file_sha256

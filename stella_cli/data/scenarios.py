@@ -2,9 +2,8 @@
 
 from pathlib import Path, PurePosixPath
 
-from stella_cli.analysis.labels.sheets import read_sheet
-from stella_cli.data.corpus import Origin
-from stella_cli.data.recording import same_text
+from stella_cli.data.recording import Recording, same_text
+from stella_cli.data.sheets import read_sheet
 from stella_cli.data.source import open_source
 from stella_cli.progress import log
 
@@ -12,7 +11,7 @@ SCENARIO_FILE = "scenario_labels.csv"
 _COLUMNS = {"video_uid": ("video", "recording", "file"), "scenario": ()}
 
 
-def scenarios_of(recordings: list[Origin], data: Path | None) -> list[str]:
+def scenarios_of(recordings: list[Recording], data: Path | None) -> list[str]:
     """One for each recording; "" where none is given."""
     given: dict[str, str] = {}
     spellings: dict[str, str] = {}
@@ -29,6 +28,6 @@ def scenarios_of(recordings: list[Origin], data: Path | None) -> list[str]:
     return found
 
 
-def _names(recording: Origin) -> list[str]:
+def _names(recording: Recording) -> list[str]:
     path = PurePosixPath(recording.name.lower())
     return [name for name in (str(path), path.name, path.stem, recording.subject.lower()) if name]
