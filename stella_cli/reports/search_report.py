@@ -2,9 +2,11 @@
 
 import csv
 import io
+from functools import partial
 from pathlib import Path
 
 from stella_cli.reports import wording
+from stella_cli.reports.analysis import analysis_sections
 from stella_cli.reports.page import Block, Section, Table, Tiles, html, markdown, write_text
 from stella_cli.reports.plots import bars, heat_map
 from stella_cli.reports.profiling import milliseconds, percent
@@ -13,7 +15,7 @@ from stella_cli.reports.terminal import megabytes
 from stella_cli.reports.wording import Document
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.lines import as_text
-from stella_cli.search.findings import stored
+from stella_cli.search.findings import searches, stored
 from stella_cli.search.limits import Check
 from stella_cli.workspace import Workspace
 
@@ -22,22 +24,32 @@ _MOST_ROWS = 300
 
 
 def write_report(workspace: Workspace, reference: str | None, output: Path | None) -> Document:
+    """A search, followed by the workspace's analyses; either is enough."""
+    analyses = analysis_sections(workspace)
+    document = stored(workspace, reference) if reference or not analyses or searches(workspace) else None
+    name = document["search"] if document else "analyses"
+    paths = _paths(output or workspace.folder("reports", name))
+    title = "stella analysis"
+    if document:
+        title = f"stella {document['kind']} for {document['profile']} on {document['target']}"
+    parts = [*(sections(document) if document and set(paths) != {"csv"} else []), *analyses]
+    writers = {
+        "html": partial(html, title, parts),
+        "markdown": partial(markdown, title, parts),
+        "csv": partial(spreadsheet, document),
+    }
+    for kind, path in paths.items():
+        write_text(path, writers[kind]())
+    return {"search": document and name} | {kind: str(path.resolve()) for kind, path in paths.items()}
+
+
+def _paths(output: Path) -> dict[str, Path]:
     """A folder gets all three formats; a file, the one that its name ends in."""
-    document = stored(workspace, reference)
-    title = f"stella {document['kind']} for {document['profile']} on {document['target']}"
-    output = output or workspace.folder("reports", document["search"])
-    if output.suffix.lower() in FORMATS and not output.is_dir():
-        paths = {FORMATS[output.suffix.lower()]: output}
-    elif output.suffix and not output.is_dir():
+    if output.is_dir() or not output.suffix:
+        return {kind: output / f"report{suffix}" for suffix, kind in FORMATS.items()}
+    if output.suffix.lower() not in FORMATS:
         raise InputError(f"A report cannot be a {output.suffix} file.", "End --output in .html, .md or .csv.")
-    else:
-        paths = {name: output / f"report{suffix}" for suffix, name in FORMATS.items()}
-    parts = sections(document) if set(paths) != {"csv"} else []
-    for name, path in paths.items():
-        write_text(
-            path, spreadsheet(document) if name == "csv" else (html if name == "html" else markdown)(title, parts)
-        )
-    return {"search": document["search"]} | {name: str(path.resolve()) for name, path in paths.items()}
+    return {FORMATS[output.suffix.lower()]: output}
 
 
 def sections(document: Document) -> list[Section]:
@@ -120,8 +132,10 @@ def _provenance(document: Document) -> Section:
     )
 
 
-def spreadsheet(document: Document) -> str:
+def spreadsheet(document: Document | None) -> str:
     """A row per finished point, in base units."""
+    if not (document and document["candidates"]):
+        return "id\r\n"
     rows = [
         {
             **{"id": row["id"], "profile": document["profile"], "target": document["target"]},
@@ -138,6 +152,6 @@ def spreadsheet(document: Document) -> str:
     ]
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(rows[0] if rows else ["id"])
+    writer.writerow(rows[0])
     writer.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows)
     return text.getvalue()

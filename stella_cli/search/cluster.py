@@ -6,10 +6,11 @@ Every node needs the same version of stella. Timings are never taken on the clus
 import logging
 import os
 import socket
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -55,6 +56,7 @@ class Cluster:
             import ray
         except ImportError as error:
             raise InputError("--cluster needs Ray.", "Install it with: pip install 'stella-cli[cluster]'") from error
+        self._exit.enter_context(redirect_stdout(sys.stderr))  # Ray prints its news, such as a worker's death
         try:
             ray.init(self.address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, RuntimeError) as error:

@@ -27,6 +27,7 @@ class Explorer:
         self.seed = bench.points[0].profile.recipe.seed
 
     def explore(self) -> None:
+        self.bench.trials.fetch_backbones(point.profile for point in self._contenders())
         if self._any_hope():
             self._try_openings()
             self._try_models()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from stella_cli.runtime.errors import InputError
@@ -114,9 +115,13 @@ def store(workspace: Workspace, document: Document) -> Document:
     return document
 
 
+def searches(workspace: Workspace) -> list[Path]:
+    return list((workspace.root / _FINDINGS).glob("*.json"))
+
+
 def stored(workspace: Workspace, reference: str | None = None) -> Document:
     """By id or the start of one; by default the newest."""
-    files = [path for path in (workspace.root / _FINDINGS).glob("*.json") if path.name.startswith(reference or "")]
+    files = [path for path in searches(workspace) if path.name.startswith(reference or "")]
     if not files or (reference and len(files) > 1):
         problem = f"{reference!r} matches {len(files)} searches" if reference else "There is no sweep or recommendation"
         raise InputError(

@@ -42,10 +42,10 @@ def recommend(setting: Setting, base: Profile, goal: Goal, knobs: Knobs, budget_
         every = points(base, signature, setting.target, space | {"model": families}, search=True)
         bench = Bench(setting, trials, every, meter)
         screen = Screen(bench, goal.limits)
-        _search(bench, screen, goal, started, budget_s)
+        searched = _search(bench, screen, goal, started, budget_s)
         if goal.limits.max_power and any(result.cost["power_w"] is None for result in bench.results()):
             raise _unknown_power(setting)
-        winner = _checked_choice(bench, goal)
+        winner = _checked_choice(bench, goal, searched)
         document = findings(bench, partial(why_lost, winner=winner, goal=goal), partial(_why_unfinished, bench, screen))
         document |= {"optimize": goal.optimize, "limits": vars(goal.limits), "budget_s": budget_s}
         answer = _answer(bench, goal, winner) if winner else _nearest(bench, screen, goal)
@@ -76,7 +76,7 @@ def _unknown_power(setting: Setting) -> InputError:
     )
 
 
-def _search(bench: Bench, screen: Screen, goal: Goal, started: float, budget_s: float) -> None:
+def _search(bench: Bench, screen: Screen, goal: Goal, started: float, budget_s: float) -> bool:
     """A space is searched again only for a larger budget, for points that limits once kept out, or if nothing fits."""
     workspace, usable = bench.setting.workspace, bench.usable()
     name = key_of(
@@ -89,7 +89,7 @@ def _search(bench: Bench, screen: Screen, goal: Goal, started: float, budget_s: 
     settled = earlier["budget_s"] >= budget_s and allowed <= {*earlier["allowed"], *finished}
     if settled and choose(bench.results(), goal):
         log.info("Answering from %d finished points.", len(finished))
-        return
+        return False
     from stella_cli.search.explorer import Explorer  # Optuna loads only when there is searching to do
 
     log.info(
@@ -104,16 +104,17 @@ def _search(bench: Bench, screen: Screen, goal: Goal, started: float, budget_s: 
     if earlier["budget_s"] >= budget_s:
         allowed, budget_s = allowed | set(earlier["allowed"]), earlier["budget_s"]
     write_json(workspace.folder(_SEARCHED) / marker.name, {"budget_s": budget_s, "allowed": sorted(allowed)})
+    return True
 
 
-def _checked_choice(bench: Bench, goal: Goal) -> Result | None:
+def _checked_choice(bench: Bench, goal: Goal, searched: bool) -> Result | None:
     """A tight loop flatters a device, so the choice is timed at the stride, and gives way if it then breaks a limit.
 
     An answer from finished trials that is far inside its limits is not kept waiting for that.
     """
     while (winner := choose(bench.results(), goal)) and bench.costs.measured and not winner.paced:
         close = any(check.load > _SAFE_LOAD for check in goal.limits.checks(winner.figures) if check.limit in TIMED)
-        if not (close or bench.trials.fresh):
+        if not (close or searched):
             break
         log.info("Timing %s at the stride.", Titles(bench.points).point(winner.point))
         bench.pace(winner)

@@ -160,14 +160,21 @@ class Trials:
             return trained and self._read(key_of(trained.run, scheme, self._target_key))
         return self._read(self.key(profile)) or self._read(key_of(self.key(profile), profile.recipe.budget))
 
+    def fetch_backbones(self, profiles: Iterable[Profile]) -> None:
+        """So that one which cannot be had is named before anything is trained."""
+        for spec in {
+            profile.model.backbone: profile.model for profile in profiles if self._needs_llm(profile)
+        }.values():
+            pinned(spec)
+
+    def _needs_llm(self, profile: Profile) -> bool:
+        return profile.model.uses_llm and not self.find(profile)
+
     def finish(self, wanted: Iterable[tuple[Profile, Sequence[str]]]) -> None:
         """Train each profile and compile its schemes, skipping what is done. Failures are left in `errors`."""
         models: dict[str, tuple[Profile, list[str]]] = {}
         for profile, schemes in wanted:
             models.setdefault(self.key(profile), (profile, []))[1].extend(schemes)
-        for profile, _ in models.values():
-            if not self.find(profile):
-                pinned(profile.model)  # a backbone that cannot be had is named before anything is trained
         stages = {key: first_stage(profile) for key, (profile, _) in models.items() if is_aligned(profile)}
         self._run({self.key(stage): self._job(stage, []) for stage in stages.values()}.values())
         self.errors |= {key: error for key, stage in stages.items() if (error := self.errors.get(self.key(stage)))}
@@ -221,6 +228,7 @@ def run_trials(
     Shared first stages are trained once. Every job is tried before the first failure is raised.
     """
     with closing(Trials(workspace, target or load_target(), cluster, device)) as trials:
+        trials.fetch_backbones(profiles)
         trials.finish((profile, schemes) for profile in profiles)
         for error in trials.errors.values():
             raise error

@@ -1,0 +1,110 @@
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from stella_cli.runtime.bundle import Bundle
+from stella_cli.search import trials
+
+
+def test_the_answer_is_a_stella_bundle_with_the_linear_head_beside_it(searched):
+    answer = searched.answer
+    manifest = Bundle.open(answer["bundle"]).manifest
+    assert (manifest.model["family"], manifest.target, manifest.stride_s) == ("stella", "raspberry-pi-5", 1)
+    assert {"scheme", "size_bytes", "quantized_share", "agreement", "peak_rss_bytes", "gflops"} <= answer.keys()
+    assert answer["test"]["macro_f1"] > 0.9
+    assert (answer["source"], answer["real_time"]) == ("estimated", True)
+    assert answer["without_llm"]["knobs"]["model"] == "linear"
+    assert [row["reason"] for row in answer["candidates"]].count("chosen") == 1
+    assert all(row["reason"] for row in answer["candidates"] + answer["skipped"])
+    assert len(answer["candidates"]) + sum(row["points"] for row in answer["skipped"]) == answer["points"] == 8
+    assert shlex.split(answer["deploy"])[:5] == ["stella", "deploy", answer["bundle"], "--target", "raspberry-pi-5"]
+
+
+def test_only_the_chosen_point_meets_the_test_subjects(searched):
+    assert len(list((searched.root / "cache/scores").iterdir())) == 1
+    assert all("test" not in Bundle.open(row["bundle"]).manifest.accuracy for row in searched.answer["candidates"])
+
+
+def test_other_limits_are_answered_from_finished_trials_without_torch(again, searched):
+    script = (
+        "import atexit, sys; from stella_cli.commands.app import main;"
+        "atexit.register(lambda: print({'torch', 'optuna'} & set(sys.modules), file=sys.stderr)); main()"
+    )
+    options = ["--stride", "250ms", "--min-f1", "0.5", "--optimize", "size", "--json"]
+    done = subprocess.run([sys.executable, "-c", script, *searched.arguments, *options], capture_output=True, text=True)
+    answer = json.loads(done.stdout)
+    assert done.stderr.splitlines()[-1] == "set()"
+    assert (answer["new_trials"], answer["scheme"]) == (0, "int4")
+    assert Bundle.open(answer["bundle"]).manifest.stride_s == answer["stride_s"] == 0.25
+    assert answer["duty_cycle"] == pytest.approx(answer["latency_ms"]["p50"] / 250)
+
+
+def test_an_estimate_must_hold_at_its_pessimistic_end(again, searched):
+    own = [row["latency_ms"] for row in searched.answer["candidates"] if row["tokens"]]
+    between = (min(ms["p50"] for ms in own) + min(ms["high"] for ms in own)) / 2
+    outcome = again("--max-latency", f"{between}ms", "--window", f"{searched.answer['knobs']['window']}s", "--json")
+    assert outcome.code == 3
+    assert "--max-latency" in json.loads(outcome.out)["nearest"]["reason"]
+
+
+def test_when_nothing_fits_the_advice_leads_to_an_answer(again):
+    outcome = again("--max-size", "10kB")
+    assert outcome.code == 3
+    assert "The nearest is STELLA" in outcome.err
+    advice = outcome.err.split("Relax the limit to ")[1].split(",")[0].split()
+    assert again(*advice, "--json").json["size_bytes"] <= float(advice[1].removesuffix("MB")) * 1e6
+
+
+def test_the_terminal_says_when_the_llm_adds_nothing(again):
+    outcome = again()
+    assert outcome.code == 0
+    assert "A model without an LLM is as accurate here" in outcome.out
+    assert "estimated" in outcome.out
+
+
+def test_any_family_may_win(again, monkeypatch):
+    monkeypatch.setattr("stella_cli.search.recommend.FAMILIES", ("stella", "linear"))  # the two that are trained
+    assert again("--model", "any", "--optimize", "size", "--json").json["model"]["family"] == "linear"
+
+
+def test_points_are_ruled_out_by_cost_before_any_training(stella, workspace, tiny_profile):
+    options = ("--max-size", "10kB", "--scheme", "int4", "--target", "raspberry-pi-5", "--json")
+    outcome = stella("recommend", tiny_profile, *options)
+    assert outcome.code == 3
+    assert not workspace.entries("runs")
+    assert len(workspace.entries("cache/untrained")) == 1
+    assert any("ruled out before training: size" in row["reason"] for row in json.loads(outcome.out)["skipped"])
+
+
+def test_a_poor_first_stage_is_never_aligned(again, searched, monkeypatch):
+    aligned, execute = [], trials.execute
+
+    def watched(workspace, job, *rest):
+        aligned.extend([job.profile.window.length] * job.profile.model.uses_llm)
+        return execute(workspace, job, *rest)
+
+    monkeypatch.setattr(trials, "execute", watched)
+    # One gyroscope axis for a twelfth of a second says little.
+    window = searched.answer["knobs"]["window"]
+    answer = again("--window", f"{window}s,0.08s", "--channels", "gyro_x", "--scheme", "int8", "--json").json
+    assert aligned == [window]
+    assert any("stopped after the first stage" in row["reason"] for row in answer["skipped"])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--max-power", "2W"], "power of local is not known"),
+        (["--optimize", "looks"], "Cannot optimize"),
+        (["--model", "oracle"], "no model 'oracle'"),
+        (["--min-f1", "90"], "not a fraction"),
+        (["--backbone", "./absent"], "does not exist"),
+    ],
+)
+def test_bad_goals_are_refused_before_anything_is_trained(stella, workspace, tiny_profile, options, cause):
+    outcome = stella("recommend", tiny_profile, *options)
+    assert (outcome.code, cause in outcome.err) == (2, True), outcome.err
+    assert not workspace.entries("runs")

@@ -1,0 +1,77 @@
+import base64
+import csv
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from matplotlib.image import imread
+
+from stella_cli.reports.page import Section, Table, markdown
+from tests.search.conftest import AWKWARD_LABELS, AWKWARD_NAME
+
+
+@pytest.fixture(scope="module")
+def report(searched, tmp_path_factory):
+    from stella_cli.reports.search_report import write_report
+    from stella_cli.workspace import Workspace
+
+    written = write_report(Workspace.open(searched.root), None, tmp_path_factory.mktemp("report"))
+    return {name: Path(written[name]) for name in ("html", "markdown", "csv")}
+
+
+def test_the_page_holds_everything_and_labels_stay_text(report):
+    page = report["html"].read_text()
+    assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert AWKWARD_NAME not in page and "=SUM(A1)&lt;b&gt;" in page
+    figures = [ElementTree.fromstring(base64.b64decode(svg)) for svg in re.findall(r'base64,([^"]*)"', page)]
+    texts = {text for figure in figures for text in figure.itertext()}
+    assert {"Pareto front", "Window", "Scheme", "Latency, ms", "Macro F1", *AWKWARD_LABELS[:2]} <= texts
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_chromium_draws_the_page_with_no_network(report, tmp_path):
+    offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking", "--disable-component-update"]
+    browser = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={tmp_path}", *offline]
+    shot = [f"--screenshot={tmp_path / 'page.png'}", "--window-size=1200,700", "--dump-dom", "--enable-logging=stderr"]
+    done = subprocess.run([*browser, *shot, report["html"].as_uri()], capture_output=True, text=True, timeout=120)
+    assert "Provenance" in done.stdout and "<b> on" not in done.stdout
+    assert "CONSOLE" not in done.stderr
+    pixels = imread(tmp_path / "page.png")[..., :3] * 255
+    assert (abs(pixels - (0xE8, 0x82, 0x0C)).max(-1) < 8).sum() > 20, "the ring around the chosen point is not drawn"
+
+
+def test_the_spreadsheet_has_every_point_and_no_formula(report, searched):
+    with report["csv"].open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert {row["id"] for row in rows} == {row["id"] for row in searched.answer["candidates"]}
+    assert float(rows[0]["validation_macro_f1"]) == searched.answer["validation"]["macro_f1"]
+    assert rows[0]["profile"] == f"'{AWKWARD_NAME}"
+
+
+@pytest.mark.parametrize("text", [*AWKWARD_LABELS[:2], "a|b *c* `d` [e](f) ~~g~~", "# h", "- i", "1. j", "&amp; \\"])
+def test_markdown_keeps_text_as_text(text):
+    source = markdown("t", [Section("s", [text, Table(["h"], [[text]])])])
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(source)
+    inline = [[(child.type, child.content) for child in token.children] for token in tokens if token.children]
+    assert inline == [[("text", content)] for content in ("t", "s", text, "h", text)]
+
+
+def test_one_format_is_chosen_by_the_file_name(again, stella, tmp_path):
+    assert stella("report", "--output", tmp_path / "r.MD", "--json").json.keys() == {"search", "markdown"}
+    assert "| Model |" in (tmp_path / "r.MD").read_text()
+    assert stella("report", "--output", tmp_path / "r.pdf").code == 2
+    assert "matches 0 searches" in stella("report", "nothing").err
+
+
+def test_a_search_that_found_nothing_still_has_a_report(again, stella):
+    assert again("--max-size", "10kB").code == 3
+    assert "No point meets the limits" in Path(stella("report", "--json").json["html"]).read_text()
+
+
+def test_an_empty_workspace_says_what_to_run(stella):
+    outcome = stella("report")
+    assert (outcome.code, "stella recommend" in outcome.err) == (2, True)
