@@ -6,19 +6,26 @@ from typing import Annotated, Literal
 
 import typer
 
+from stella_cli.commands import streaming
 from stella_cli.commands.options import JsonOption, StrideOption, WorkspaceOption
 from stella_cli.commands.reading import ColumnsOption, FileRateOption, RenameOption, UnitsOption, reading
 
 
 def predict(
-    bundle: Annotated[str, typer.Argument(help="A bundle's folder, or its id from `stella runs`.")],
+    bundle: streaming.BundleArgument,
     file: Annotated[Path, typer.Argument(help="A file, folder or zip; - or a serial port for live lines.")],
     stride: StrideOption = None,
+    smooth: streaming.SmoothOption = None,
+    segments: Annotated[bool, typer.Option("--segments", help="One row for each run of one activity.")] = False,
+    min_confidence: streaming.MinConfidenceOption = None,
+    reject_unfamiliar: streaming.RejectUnfamiliarOption = False,
+    replay: Annotated[bool, typer.Option("--replay", help="Play a file in real time, with a live view.")] = False,
+    speed: Annotated[float | None, typer.Option(min=0.01, max=1e6, help="Replay this many times faster.")] = None,
     rate: FileRateOption = None,
     columns: ColumnsOption = None,
     rename: RenameOption = None,
     units: UnitsOption = None,
-    any_scale: Annotated[bool, typer.Option("--any-scale", help="Accept values far from the training data's.")] = False,
+    any_scale: streaming.AnyScaleOption = False,
     form: Annotated[Literal["csv", "jsonl"], typer.Option("--format", help="One line per window.")] = "csv",
     threads: Annotated[int | None, typer.Option(min=1, help="Threads for the model.")] = None,
     workspace: WorkspaceOption = None,
@@ -26,20 +33,30 @@ def predict(
 ) -> None:
     """Label a recording or a live stream: start_s,end_s,label,confidence.
 
-    Example: stella predict my-bundle walk.csv --stride 0.5s
+    Example: stella predict my-bundle walk.csv --smooth 3s --segments
     """
     from stella_cli.artifacts import find_bundle
     from stella_cli.runtime import lines
+    from stella_cli.runtime.decisions import Rules
     from stella_cli.runtime.stream import Stream
     from stella_cli.workspace import Workspace
 
+    if (replay or speed) and lines.is_live(file):
+        raise typer.BadParameter("live input sets its own pace; give a file to replay", param_hint="--replay")
     found = find_bundle(Workspace.open(workspace), bundle)
-    spec = reading(file, rate, columns, rename, units)
-    output = "json" if as_json else form
-    with Stream(found, stride_s=stride, check_scale=not any_scale, threads=threads) as stream:
-        if str(file) == "-" or file.is_fifo() or file.is_char_device():
-            lines.serve(stream, file, spec.hints(), output)
-        else:
-            from stella_cli.data.prediction import predict_files
+    spec, output = reading(file, rate, columns, rename, units), "json" if as_json else form
+    rules = Rules(smooth or 0, min_confidence or 0, reject_unfamiliar)
+    with Stream(found, stride_s=stride, rules=rules, check_scale=not any_scale, threads=threads) as stream:
+        if lines.is_live(file):
+            return lines.serve(stream, file, spec.hints(), output, segments)
+        from stella_cli.data.prediction import Replay, predict_files
 
-            lines.write([predict_files(stream, spec)], sys.stdout, output, bundle=str(found.folder))
+        if not (replay or speed):  # a fault in any recording is found before a row is written
+            return lines.write(
+                list(predict_files(stream, spec, segments)), sys.stdout, output, bundle=str(found.folder)
+            )
+        from stella_cli.reports.live import live_view
+
+        with live_view() as show:
+            rows = predict_files(stream, spec, segments, Replay(speed or 1, show))
+            lines.write(rows, sys.stdout, output, bundle=str(found.folder))

@@ -21,12 +21,14 @@ import functools
 import sys
 from pathlib import Path
 
-from {package} import engines, lines
+from {package} import engines, runner
 
 ENGINE = {engine!r}
 
-bundle = str(Path(__file__).resolve().parent)
-sys.exit(lines.main([bundle, *sys.argv[1:]], functools.partial(engines.open_engine, **ENGINE)))
+release = Path(__file__).resolve().parent
+knowledge = release.parent.parent / "knowledge"  # beside the releases, so that enrolments outlive them
+arguments = [str(release), "--knowledge", str(knowledge), *sys.argv[1:]]
+sys.exit(runner.main(arguments, functools.partial(engines.open_engine, **ENGINE)))
 '''
 
 

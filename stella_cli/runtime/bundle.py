@@ -38,6 +38,8 @@ class Manifest:
     model: dict[str, Any] = field(default_factory=dict)  # family, layout, tokens, backbone, parameters
     accuracy: dict[str, Any] = field(default_factory=dict)  # {"validation" | "test": {"macro_f1", "accuracy"}}
     quantization: dict[str, Any] = field(default_factory=dict)  # quantized_share, agreement, gate_passed, ...
+    # Where the training data's embeddings lie: "centres" (directions), their "labels", and "least_similarity".
+    familiar: dict[str, Any] = field(default_factory=dict)
     format: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -53,9 +55,15 @@ class Manifest:
     def window_s(self) -> float:
         return self.window_samples / self.rate_hz
 
+    @property
+    def is_personal(self) -> bool:
+        """Whether the graph holds one wearer's data, so that only its owner may read it."""
+        return "personal" in self.model
+
     def write(self, folder: Path) -> None:
         document = {**dataclasses.asdict(self), "window_s": self.window_s}
-        document["golden"] = document.pop("golden")  # last, so that a person can read the rest
+        for bulky in ("familiar", "golden"):
+            document[bulky] = document.pop(bulky)  # last, so that a person can read the rest
         lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
         (folder / MANIFEST_FILE).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 

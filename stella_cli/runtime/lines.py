@@ -1,11 +1,7 @@
-"""Predictions from sample lines on a pipe, each written as soon as its window is complete.
-
-On a device, with only this folder:  sensor-program | python3 -m runtime.lines BUNDLE
-"""
+"""Predictions from sample lines on a pipe, each written as soon as its window is complete."""
 
 from __future__ import annotations
 
-import argparse
 import codecs
 import csv
 import json
@@ -16,18 +12,17 @@ import re
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable, Iterable, Iterator, TextIO
+from typing import Any, BinaryIO, Iterable, Iterator, TextIO
 
 import numpy as np
 
 from . import roles
-from .bundle import Bundle
 from .clock import Calendar
-from .columns import Hints, Plan, make_plan, pairs
-from .engines import Engine
-from .errors import InputError, StellaError
+from .columns import Hints, Plan, make_plan
+from .decisions import Prediction, Segment, in_segments
+from .errors import InputError
 from .layout import HEAD_LINES, LONGEST_LINE, find_layout, is_number
-from .stream import Prediction, Stream
+from .stream import Stream
 
 FORMATS = ("csv", "jsonl", "json")
 log = logging.getLogger("stella")
@@ -136,13 +131,20 @@ def as_text(cell: str) -> str:
     return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) and not is_number(cell) else cell
 
 
-def record(prediction: Prediction) -> dict[str, Any]:
+def record(prediction: Prediction | Segment) -> dict[str, Any]:
+    scenario = getattr(prediction, "scenario", None)
     return {
         "start_s": round(prediction.start_s, 3),
         "end_s": round(prediction.end_s, 3),
         "label": prediction.label,
         "confidence": round(prediction.confidence, 4),
+        **({"scenario": scenario} if scenario else {}),
     }
+
+
+def records(batches: Iterable[list[Prediction]], segments: bool) -> Iterator[list[dict[str, Any]]]:
+    for batch in in_segments(batches) if segments else batches:
+        yield [record(each) for each in batch]
 
 
 def write(batches: Iterable[list[dict[str, Any]]], out: TextIO, form: str, **heading: Any) -> None:
@@ -150,9 +152,10 @@ def write(batches: Iterable[list[dict[str, Any]]], out: TextIO, form: str, **hea
     count = 0
     table = csv.writer(out, lineterminator="\n")
     try:
-        for records in batches:
-            for row in records:
+        for rows in batches:
+            for row in rows:
                 if form == "csv":
+                    row.pop("scenario", None)  # the columns are the same for every model
                     cells = [as_text(cell) if isinstance(cell, str) else cell for cell in row.values()]
                     table.writerows([cells] if count else [list(row), cells])
                 elif form == "jsonl":
@@ -161,7 +164,7 @@ def write(batches: Iterable[list[dict[str, Any]]], out: TextIO, form: str, **hea
                     opening = "," if count else json.dumps({**heading, "predictions": []})[:-2]
                     out.write(f"{opening}\n  {json.dumps(row)}")
                 count += 1
-            if records:
+            if rows:
                 out.flush()
         if count and form == "json":
             out.write("\n]}\n")
@@ -176,45 +179,16 @@ def write(batches: Iterable[list[dict[str, Any]]], out: TextIO, form: str, **hea
         )
 
 
-def serve(stream: Stream, source: Path, hints: Hints, form: str) -> None:
+def opened(source: Path) -> BinaryIO:
+    return sys.stdin.buffer if str(source) == "-" else source.open("rb")
+
+
+def is_live(source: Path) -> bool:
+    return str(source) == "-" or source.is_fifo() or source.is_char_device()
+
+
+def serve(stream: Stream, source: Path, hints: Hints, form: str, segments: bool = False) -> None:
     """Read lines from `source` (- is standard input) until it ends, and write predictions to standard output."""
-    with sys.stdin.buffer if str(source) == "-" else source.open("rb") as file:
-        batches = (list(map(record, batch)) for batch in predict_lines(stream, read_lines(file), hints))
-        write(batches, sys.stdout, form, bundle=str(stream.bundle.folder))
-
-
-def main(arguments: list[str] | None = None, open_engine: Callable[..., Engine] | None = None) -> int:
-    """`open_engine` loads the model's file, where the CPU with ONNX Runtime is not what should run it."""
-    parser = argparse.ArgumentParser(description="Read sample lines and write predictions.")
-    parser.add_argument("bundle")
-    parser.add_argument("file", nargs="?", default="-", help="a text file or serial port; by default standard input")
-    parser.add_argument("--format", choices=FORMATS, default="csv")
-    parser.add_argument("--stride", type=float, help="seconds between predictions")
-    parser.add_argument("--rate", type=float, help="samples a second, for lines without a time")
-    parser.add_argument("--columns", default="", help="names for lines without a header, as in time,ax,ay,az")
-    parser.add_argument("--rename", help="as in x=acc_x,y=acc_y,z=acc_z")
-    parser.add_argument("--units", help="as in acc=g,gyro=deg/s,time=ms")
-    parser.add_argument("--threads", type=int)
-    parser.add_argument("--any-scale", action="store_true", help="accept values far from the training data's")
-    options = parser.parse_args(arguments)
-    try:
-        columns = [name.strip() for name in options.columns.split(",") if options.columns]
-        hints = Hints(columns, pairs(options.rename), pairs(options.units), options.rate)
-        bundle = Bundle.open(options.bundle)
-        threads = {"threads": options.threads} if options.threads else {}
-        engine = open_engine(bundle.model_path, **threads) if open_engine else None
-        checked = not options.any_scale
-        with Stream(
-            bundle, stride_s=options.stride, check_scale=checked, threads=options.threads, engine=engine
-        ) as stream:
-            serve(stream, Path(options.file), hints, options.format)
-    except (StellaError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return InputError.exit_code
-    except KeyboardInterrupt:
-        return 130
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    with opened(source) as file:
+        rows = records(predict_lines(stream, read_lines(file), hints), segments)
+        write(rows, sys.stdout, form, bundle=str(stream.bundle.folder))

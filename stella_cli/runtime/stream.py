@@ -13,34 +13,45 @@ from __future__ import annotations
 import logging
 import math
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
-from .bundle import Bundle
+from .bundle import Bundle, Manifest
 from .channels import match, name_and_unit
 from .columns import with_units
+from .decisions import Decider, Prediction, Rules
 from .engines import Engine, open_engine
 from .errors import InputError
+from .knowledge import Knowledge
+from .neighbours import Neighbours
 from .scale import ScaleCheck
-from .windower import Windower
+from .scorer import Scorer
+from .windower import Window, Windower
 
-_BATCH = 32
 _CHUNK_ROWS = 8192
 _FEW_ROWS = 32  # a push of no more is cheaper taken a sample at a time
 
 
-class Prediction(NamedTuple):
-    start_s: float  # since the first sample
-    end_s: float
-    label: str
-    confidence: float
-    probabilities: np.ndarray  # in the order of the manifest's labels
-    embedding: np.ndarray | None
-
-
 def _plain(values: Any) -> Any:
     return values.tolist() if isinstance(values, np.ndarray) else values
+
+
+def _checked_stride(manifest: Manifest, stride_s: float | None) -> float:
+    if manifest.model.get("state_shape"):
+        if stride_s is not None and not abs(stride_s - manifest.window_s) * manifest.rate_hz < 0.5:
+            raise InputError(
+                f"This model remembers back-to-back windows, so its stride is {manifest.window_s:g} s, not {stride_s:g}.",
+                "Leave out --stride, or train it with another --window.",
+            )
+        return manifest.window_s
+    stride_s = manifest.stride_s if stride_s is None else stride_s
+    if not 1 <= stride_s * manifest.rate_hz * 1.001 < 1e12:
+        raise InputError(
+            f"A stride of {stride_s:g} s does not fit samples that come every {1 / manifest.rate_hz:g} s.",
+            "Give a --stride of at least one sample.",
+        )
+    return stride_s
 
 
 class Stream:
@@ -52,21 +63,25 @@ class Stream:
         units: dict[str, str] | None = None,
         rate_hz: float | None = None,
         stride_s: float | None = None,
+        rules: Rules | None = None,
+        knowledge: str | Path | None = None,
         check_scale: bool = True,
         threads: int | None = None,
         engine: Engine | None = None,
     ) -> None:
         """`channels` name a sample's values (by default the model's), and `units` go by channel or sensor.
 
-        `rate_hz` is that of samples pushed without times (by default the model's).
+        `rate_hz` is that of samples pushed without times (by default the model's). `knowledge` is the folder of
+        enrolments (by default in the bundle).
         """
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
         self.manifest = manifest = self.bundle.manifest
-        self.stride_s = manifest.stride_s if stride_s is None else stride_s
-        if not 1 <= self.stride_s * manifest.rate_hz * 1.001 < 1e12:
+        self.stride_s = _checked_stride(manifest, stride_s)
+        self.rules = rules = rules or Rules()
+        if rules.reject_unfamiliar and not manifest.familiar:
             raise InputError(
-                f"A stride of {self.stride_s:g} s does not fit samples that come every {1 / manifest.rate_hz:g} s.",
-                "Give a --stride of at least one sample.",
+                "This bundle does not record where its training data lies, so nothing can be called unfamiliar.",
+                "Use --min-confidence, or a bundle from `stella quantize`.",
             )
         if manifest.model.get("random_weights"):
             logging.getLogger("stella").warning("This bundle is for timing only: its weights and labels are random.")
@@ -76,11 +91,19 @@ class Stream:
         self._times: list[float] = []
         self._latest = self._due = -math.inf
         self._untimed = 0
-        self._batches_agree: bool | None = None
         named = [name_and_unit(name) for name in (manifest.channels if channels is None else channels)]
         names = [name for name, _ in named]
         self.expect(names, with_units(names, [unit for _, unit in named], units or {}), rate_hz)
         self.engine = engine or open_engine(self.bundle.model_path, threads=threads)
+        self._scorer = Scorer(self.bundle, self.engine)
+        self._decider = Decider(rules, self.stride_s, manifest.familiar.get("least_similarity", -1.0))
+        self.knowledge = Knowledge(self.bundle, knowledge)
+        self._neighbours, self._knowledge_version = Neighbours(manifest, []), 0
+
+    @property
+    def labels(self) -> list[str]:
+        """The model's, and then any new activities that have been enrolled."""
+        return self._current_neighbours().labels
 
     def expect(
         self, channels: Sequence[str], units: Sequence[str], rate_hz: float | None = None, origin: str = "the stream"
@@ -169,55 +192,48 @@ class Stream:
         self._latest, self._due = float(times[-1]), self._windower.due
         return predictions
 
-    def _predict(self, windows: Iterator[tuple[float, np.ndarray]]) -> list[Prediction]:
+    def _predict(self, windows: Iterator[Window]) -> list[Prediction]:
         predictions: list[Prediction] = []
         batch = []
         for window in windows:
             batch.append(window)
-            if len(batch) == (self.engine.fixed_batch or _BATCH):
+            if len(batch) == self._scorer.batch:
                 predictions += self._run(batch)
                 batch = []
         return predictions + self._run(batch) if batch else predictions
 
-    def _outputs(self, windows: np.ndarray) -> dict[str, np.ndarray]:
-        """Batches are faster, but are used only if they give exactly what a live stream's single windows do.
+    def _current_neighbours(self) -> Neighbours:
+        """An enrolment takes effect at the next window, even if another process made it."""
+        if (version := self.knowledge.version()) != self._knowledge_version:
+            self._knowledge_version = version
+            self._neighbours = Neighbours(self.manifest, self.knowledge.read(self._scorer.embed))
+            self._decider.forget()
+        return self._neighbours
 
-        Some kernels add in another order for one window, and a quantized model magnifies that last bit.
-        """
-        if len(windows) == 1 or self._batches_agree:
-            return self.engine.run({"window": windows})
-        if self._batches_agree is None:
-            together, alone = self.engine.run({"window": windows}), self.engine.run({"window": windows[-1:]})
-            self._batches_agree = all(np.array_equal(together[name][-1:], alone[name]) for name in alone)
-            if self._batches_agree:
-                return together
-        singles = [self.engine.run({"window": window[None]}) for window in windows]
-        return {name: np.concatenate([single[name] for single in singles]) for name in singles[0]}
-
-    def _run(self, batch: list[tuple[float, np.ndarray]]) -> list[Prediction]:
-        windows = np.empty((len(batch), *batch[0][1].shape), dtype=np.float32)
-        for row, (_, window) in enumerate(batch):
-            windows[row] = window
+    def _checked(self, batch: list[Window]) -> np.ndarray:
+        windows = np.empty((len(batch), *batch[0].samples.shape), dtype=np.float32)
+        for row, window in enumerate(batch):
+            windows[row] = window.samples
         if self._check_scale:
             self._scale.add(windows, self._origin)
-        outputs = self._outputs(windows)
-        labels, length_s = self.manifest.labels, self.manifest.window_s
-        scores, embeddings = outputs.get("scores"), outputs.get("embedding")
-        if scores is None or scores.shape != (len(windows), len(labels)):
-            raise InputError(
-                f"The model in {self.bundle.folder} does not give a score for each of its {len(labels)} labels.",
-                "Use a bundle from `stella export` (without --front-end) or `stella quantize`.",
-            )
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
-        odds /= odds.sum(axis=1, keepdims=True)
-        return [
-            Prediction(
-                start_s,
-                start_s + length_s,
-                labels[best],
-                float(odds[row, best]),
-                odds[row],
-                None if embeddings is None else embeddings[row],
-            )
-            for row, ((start_s, _), best) in enumerate(zip(batch, odds.argmax(axis=1).tolist()))
-        ]
+        return windows
+
+    def _run(self, batch: list[Window]) -> list[Prediction]:
+        outputs = self._scorer.run(self._checked(batch), [window.first for window in batch])
+        scores, embeddings, scenarios = outputs["scores"], outputs.get("embedding"), outputs.get("scenario_scores")
+        probabilities = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        neighbours, names = self._current_neighbours(), self.manifest.model.get("scenarios")
+        searching = neighbours.enrolled or self.rules.reject_unfamiliar
+        predictions = []
+        for row, (start_s, _, first) in enumerate(batch):
+            odds, similarity, embedding = probabilities[row], 1.0, None if embeddings is None else embeddings[row]
+            if searching and embedding is not None:
+                odds, similarity = neighbours.consult(odds, embedding)
+            if first:
+                self._decider.forget()
+            decision = self._decider.decide(neighbours.labels, odds, similarity)
+            scenario = names[scenarios[row].argmax()] if names and scenarios is not None else None
+            end_s = start_s + self.manifest.window_s
+            predictions.append(Prediction(start_s, end_s, *decision, embedding, first, scenario))
+        return predictions

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from .errors import InputError
 from .resample import Piece, Resampler, measure_rate
 
 _MOST_HELD_ROWS = 200_000
+
+
+class Window(NamedTuple):
+    start_s: float
+    samples: np.ndarray  # [channels, samples]
+    first: bool  # of a recording, or after a gap
 
 
 class Windower:
@@ -27,8 +33,8 @@ class Windower:
         self._recent = np.empty((0, 0), dtype=np.float32)  # the end of the current stretch
         self._seen = self._cut = 0  # its samples and its windows
 
-    def push(self, times: np.ndarray, values: np.ndarray, last: bool = False) -> Iterator[tuple[float, np.ndarray]]:
-        """Yield each completed window's start and its [channels, samples]."""
+    def push(self, times: np.ndarray, values: np.ndarray, last: bool = False) -> Iterator[Window]:
+        """Yield the windows that these samples complete."""
         if self._held is not None:
             times, values = np.concatenate((self._held[0], times)), np.concatenate((self._held[1], values))
             self._held = None
@@ -51,7 +57,7 @@ class Windower:
                 end_s = self._origin_s + (self._next_start() + self._length - 1.1) / self._rate_hz
                 self.due = min(end_s, float(times[-1]) + (self._length - 1.1) / self._rate_hz)
 
-    def finish(self) -> Iterator[tuple[float, np.ndarray]]:
+    def finish(self) -> Iterator[Window]:
         if self._held is not None:
             yield from self.push(self._held[0][:0], self._held[1][:0], last=True)
         self._resampler = self._held = self.source_hz = None
@@ -79,7 +85,7 @@ class Windower:
     def _next_start(self) -> int:
         return round(self._cut * self._stride)
 
-    def _windows(self, piece: Piece) -> Iterator[tuple[float, np.ndarray]]:
+    def _windows(self, piece: Piece) -> Iterator[Window]:
         if piece.begins:
             self._origin_s, self._recent, self._seen, self._cut = piece.origin_s, piece.samples[:0], 0, 0
             if self._shift_s is None or piece.origin_s + self._shift_s < self._end_s:  # the clock went back
@@ -94,4 +100,4 @@ class Windower:
         while (start := self._next_start()) + self._length <= self._seen:
             self._cut += 1
             row = start - (self._seen - len(samples))
-            yield origin_s + start / self._rate_hz, samples[row : row + self._length].T
+            yield Window(origin_s + start / self._rate_hz, samples[row : row + self._length].T, self._cut == 1)

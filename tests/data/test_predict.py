@@ -219,7 +219,7 @@ def test_noise_on_the_line_is_survived_or_explained(bundle, noise, place):
 
 def test_the_runtime_folder_alone_answers_live_and_survives_a_closed_pipe(bundle, tmp_path):
     shutil.copytree(Path(runtime.__file__).parent, tmp_path / "runtime")
-    command = [sys.executable, "-m", "runtime.lines", bundle.folder, "--format", "jsonl"]
+    command = [sys.executable, "-m", "runtime.runner", bundle.folder, "--format", "jsonl"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     lines = CLEAN.encode().splitlines(keepends=True)
     with subprocess.Popen(command, cwd=tmp_path, bufsize=0, **pipes) as process:

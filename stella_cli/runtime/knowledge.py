@@ -1,0 +1,122 @@
+"""What a wearer has enrolled: labelled windows in a private folder, one file for each enrolment."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+import numpy as np
+
+from .bundle import Bundle
+from .errors import InputError
+
+FOLDER = "knowledge"
+_UNREADABLE = (OSError, ValueError, LookupError, EOFError, zipfile.BadZipFile)
+log = logging.getLogger("stella")
+
+
+def label_key(label: str) -> str:
+    return " ".join(label.replace("_", " ").casefold().split())
+
+
+class Knowledge:
+    def __init__(self, bundle: Bundle, folder: str | Path | None = None) -> None:
+        self.folder = Path(folder or bundle.folder / FOLDER)
+        self._name = str(self.folder)
+        self.manifest = manifest = bundle.manifest
+        self._takes = [manifest.channels, manifest.units, manifest.rate_hz, manifest.window_samples]
+
+    def version(self) -> int:
+        """Changes when anything is added or erased, by this process or another."""
+        try:
+            return os.stat(self._name).st_mtime_ns  # noqa: PTH116  (asked for each window, and this is quicker)
+        except OSError:
+            return 0
+
+    def add(self, label: str, windows: np.ndarray, embeddings: np.ndarray, seconds: float) -> None:
+        """The windows are kept too, so that a later model can encode them again."""
+        self.folder.mkdir(0o700, exist_ok=True)
+        facts = {"label": label, "windows": len(windows), "seconds": seconds, "takes": self._takes}
+        facts["added"] = time.strftime("%Y-%m-%dT%H:%M:%S%z")
+        self._write(self.folder / f"{time.time_ns()}-{os.getpid()}.npz", facts, windows, embeddings)
+
+    def listing(self) -> dict[str, Any]:
+        shown = ("label", "seconds", "windows", "added")
+        return {
+            "knowledge": str(self.folder),
+            "enrolled": [{key: facts[key] for key in shown} for _, facts, _ in self._files()],
+            "built_in": self.manifest.model.get("personal", {}).get("entries", 0),
+        }
+
+    def erase(self, label: str | None = None) -> int:
+        """One label's enrolments, or all. Returns how many there were."""
+        if label is None:
+            doomed = self._paths("*.npz*")
+        else:
+            doomed = [path for path, facts, _ in self._files() if label_key(facts["label"]) == label_key(label)]
+            if not doomed:
+                raise InputError(f"Nothing is enrolled as {label!r}.", "--list shows what is.")
+        for path in doomed:
+            path.unlink(missing_ok=True)
+        self._mark_changed()
+        return len(doomed)
+
+    def read(self, embed: Callable[[np.ndarray], np.ndarray]) -> list[tuple[str, np.ndarray]]:
+        """Each enrolment's label and embeddings. Those of another model are encoded again."""
+        found = []
+        for path, facts, file in self._files():
+            if facts["takes"] != self._takes:
+                log.warning("%r was enrolled with other channels or windows. Enrol it again.", facts["label"])
+                continue
+            with _skipping_if_damaged(path):
+                embeddings = file["embeddings"]
+                if facts["model"] != self.manifest.model_sha256:
+                    windows = file["windows"]
+                    embeddings = embed(windows)
+                    with contextlib.suppress(OSError):  # on a read-only disk, it is done at each start
+                        self._write(path, facts, windows, embeddings)
+                found.append((facts["label"], embeddings))
+        return found
+
+    def _paths(self, pattern: str) -> list[Path]:
+        if self.folder.exists() and not os.access(self.folder, os.R_OK | os.X_OK):
+            log.warning("%s belongs to another user, so it is not used.", self.folder)
+        return sorted(self.folder.glob(pattern))
+
+    def _files(self) -> Iterator[tuple[Path, dict[str, Any], Any]]:
+        for path in self._paths("*.npz"):
+            with _skipping_if_damaged(path), path.open("rb") as handle, np.load(handle) as file:
+                yield path, json.loads(str(file["facts"])), file
+
+    def _write(self, path: Path, facts: dict[str, Any], windows: np.ndarray, embeddings: np.ndarray) -> None:
+        described = json.dumps({**facts, "model": self.manifest.model_sha256})
+        descriptor, draft = tempfile.mkstemp(".npz-draft", dir=self.folder)  # readable by its owner alone
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                np.savez(file, facts=described, windows=windows, embeddings=embeddings)
+                file.flush()
+                os.fsync(descriptor)
+            Path(draft).replace(path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        self._mark_changed()
+
+    def _mark_changed(self) -> None:
+        """A file system's own clock may be too coarse to tell two changes apart."""
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self.folder, ns=(time.time_ns(),) * 2)
+
+
+@contextlib.contextmanager
+def _skipping_if_damaged(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _UNREADABLE:
+        log.warning("%s is damaged, so it is not used. Delete it, and enrol that activity again.", path)
