@@ -54,7 +54,7 @@ class Ledger:
 def compare(folder: Path, base: Profile) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     ledger = Ledger(folder / "seconds.json")
-    grid, search = (Setting(Workspace.open(folder / n), load_target(), Plan(stride_s=1)) for n in ("grid", "search"))
+    grid, search = (Setting(Workspace.open(folder / n), load_target(), Plan()) for n in ("grid", "search"))
     with opened(grid) as trials:
         signature = trials.data(base).signature
         knobs = around(base, signature, None) | {"rate": [signature.rate_hz], "scheme": SCHEMES, "threads": [1]}

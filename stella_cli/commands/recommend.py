@@ -84,8 +84,8 @@ def recommend(
         **{"scheme": scheme, "provider": provider, "threads": threads},
     )
     base = knob.workload(profile, data, knobs, data_rate, stride, test_subjects, seed)
-    plan = Plan(parse_host(host), stride_s=base.window.stride, python=python, perf_test=perf_test)
-    setting = Setting(Workspace.open(workspace), load_target(target), plan, cluster, device)
+    plan = Plan(parse_host(host), python=python, perf_test=perf_test)
+    setting = Setting(Workspace.open(workspace), load_target(target), plan, cluster, device, target)
     limits = Limits(min_f1, max_duty, max_latency, max_ram, max_size, max_window, max_power)
     goal = Goal(limits, (model or base.model.family).lower(), optimize and optimize.lower())
     answer = search.recommend(setting, base, goal, knobs, budget)

@@ -69,7 +69,7 @@ def sweep(
         **{"scheme": scheme, "provider": provider, "threads": threads},
     )
     base = knob.workload(profile, data, knobs, data_rate, stride, test_subjects, seed)
-    plan = Plan(parse_host(host), stride_s=base.window.stride, python=python, perf_test=perf_test)
+    plan = Plan(parse_host(host), python=python, perf_test=perf_test)
     setting = Setting(Workspace.open(workspace), load_target(target), plan, cluster, device)
     result = search.sweep(setting, base.changed({"recipe.budget": budget}), knobs, dry_run=dry_run)
     emit(result, as_json, show_plan if dry_run else show_sweep)

@@ -30,10 +30,12 @@ def pareto_plot(document: Document) -> Figure:
             own, colour = [row for row in rows if row["model_title"] == title], COLOURS[number % len(COLOURS)]
             x, y = np.array([*map(_ms, own)]), np.array([*map(_f1, own)])
             if own[0]["source"] == "estimated":
-                axes.hlines(y, *([row["latency_ms"][end] for row in own] for end in ("low", "high")), colour, alpha=0.3)
+                low, high = ([row["latency_ms"][end] for row in own] for end in ("low", "high"))
+                axes.hlines(y, low, high, colour, alpha=0.3)
             axes.scatter(x, y, 34, colour, label=title, edgecolors="white", linewidths=0.6, zorder=3)
         for row in (row for row in rows if row["id"] == document.get("id")):
-            axes.vlines(_ms(row), *row["validation"]["interval"], ACCENT, alpha=0.6, zorder=2)
+            low, high = row["validation"]["interval"]
+            axes.vlines(_ms(row), low, high, ACCENT, alpha=0.6, zorder=2)
             axes.scatter(_ms(row), _f1(row), 190, "none", edgecolors=ACCENT, linewidths=2, label="Chosen", zorder=4)
         if floor := document.get("limits", {}).get("min_f1"):
             axes.axhline(floor, color=COLOURS[3], linestyle="--", linewidth=1, label="--min-f1")
@@ -66,7 +68,8 @@ def _knob_plot(document: Document, name: str) -> Figure | None:
         places = np.arange(len(values))
         for place, value in enumerate(values):
             axes.scatter([place] * len(by_value[value]), [*map(_f1, by_value[value])], 14, FAINT)
-        axes.vlines(places, *zip(*(row["validation"]["interval"] for row in best), strict=True), COLOURS[0], alpha=0.4)
+        low, high = np.transpose([row["validation"]["interval"] for row in best])
+        axes.vlines(places, low, high, COLOURS[0], alpha=0.4)
         axes.plot(places, [*map(_f1, best)], "o-", color=COLOURS[0])
         axes.set_xticks(places, ticks([knob_text(name, value) or "all" for value in values], 18))
         axes.set(xlim=(-0.5, len(values) - 0.5), title=heading(name))
@@ -96,7 +99,7 @@ def latency_plot(document: Document) -> Figure:
             elif not measured:
                 axes.hlines(place, row["latency_ms"]["low"], row["latency_ms"]["high"], colour, linewidth=4, alpha=0.5)
             if row["id"] == document.get("id") and (paced := _samples(document.get("record"), "paced")):
-                axes.scatter(paced, [place] * len(paced), 22, COLOURS[3], "x", label="At the stride")
+                axes.scatter(paced, [place] * len(paced), 22, COLOURS[3], marker="x", label="At the stride")
                 axes.legend(loc="upper right")
             axes.vlines(_ms(row), place - 0.38, place + 0.38, "black", linewidth=1)
         axes.set_yticks(range(len(rows)), ticks([row["title"] for row in rows], 80))

@@ -29,9 +29,10 @@ class Setting:
 
     workspace: Workspace
     target: Target
-    plan: Plan  # with the stride
+    plan: Plan
     cluster: str | None = None
     device: str = "auto"
+    target_typed: str | None = None  # a name or a path, for the command that deploys the answer
 
 
 @dataclass(frozen=True, eq=False)

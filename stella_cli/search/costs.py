@@ -20,8 +20,7 @@ _COSTS = "cache/costs"
 class Costs:
     def __init__(self, workspace: Workspace, target: Target, plan: Plan, meter: bool = False) -> None:
         """`meter` reads the device's power sensors, which takes longer than a quick timing."""
-        assert plan.stride_s
-        self.workspace, self.target, self.stride_s = workspace, target, plan.stride_s
+        self.workspace, self.target = workspace, target
         self.measured = is_measured(target, plan)
         self._full = replace(plan, reuse=True)
         self._quick = replace(self._full, quick=not meter, paced_runs=0)
@@ -31,7 +30,7 @@ class Costs:
     def known(self, bundle: str, point: Point, paced: bool = False) -> Cost | None:
         """`bundle` is a path from the workspace's root."""
         try:
-            return self._at_stride(read_json(self.workspace.root / _COSTS / self._file(bundle, point, paced)))
+            return self._at_stride(read_json(self.workspace.root / _COSTS / self._file(bundle, point, paced)), point)
         except InputError:
             return None
 
@@ -39,28 +38,30 @@ class Costs:
         if cost := self.known(bundle, point, paced):
             return cost
         model, target = Bundle.open(self.workspace.root / bundle), on_engine(self.target, point.knobs["provider"])
-        plan = replace(self._full if paced else self._quick, threads=point.knobs["threads"])
+        plan = self._full if paced else self._quick
+        plan = replace(plan, threads=point.knobs["threads"], stride_s=point.stride_s)
         result = profile_model(self.workspace, model, target, plan)
         sensed = result.get("power") if result.get("power", {}).get("source") == "measured" else None
-        draw = energy(sensed, target, model.manifest, 0, self.stride_s, battery_wh=1)
+        draw = energy(sensed, target, model.manifest, 0, point.stride_s, battery_wh=1)
         if "power" in draw:  # what the board and its sensors draw between predictions
             result["standing_w"] = 1 / draw["battery"]["hours"] if "battery" in draw else draw["power"]["idle_w"]
         result.pop("battery", None)
         write_json(self.workspace.folder(_COSTS) / self._file(bundle, point, paced), result)
-        return self._at_stride(result)
+        return self._at_stride(result, point)
 
     def _file(self, bundle: str, point: Point, paced: bool) -> str:
         engine = [point.knobs["provider"], point.knobs["threads"]]
-        return f"{key_of(self._conditions, bundle, engine, paced and self.stride_s)}.json"
+        return f"{key_of(self._conditions, bundle, engine, paced and point.stride_s)}.json"
 
-    def _at_stride(self, result: Cost) -> Cost:
+    @staticmethod
+    def _at_stride(result: Cost, point: Point) -> Cost:
         worst_s = result["worst_duty_cycle"] * result["stride_s"]
-        duty, power_w = worst_s / self.stride_s, None
+        duty, power_w = worst_s / point.stride_s, None
         if power := result.get("power"):
             power_w = result["standing_w"] + max(0, power["busy_w"] - power["idle_w"]) * min(1, duty)
         return result | {
-            "stride_s": self.stride_s,
-            "duty_cycle": result["latency_ms"]["p50"] / 1e3 / self.stride_s,
+            "stride_s": point.stride_s,
+            "duty_cycle": result["latency_ms"]["p50"] / 1e3 / point.stride_s,
             "worst_duty_cycle": duty,
             "worst_latency_s": worst_s,
             "real_time": duty < REAL_TIME_DUTY,

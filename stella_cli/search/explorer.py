@@ -16,7 +16,7 @@ from stella_cli.search.space import LINEAR, LLM_KNOBS, SENSOR_KNOBS, Point
 from stella_cli.search.titles import Titles
 
 _OPENING_SHARE = 0.4  # of the budget
-_OPENING_PATIENCE, _PATIENCE = 5, 2  # tries that bring nothing better
+_OPENING_PATIENCE, _PATIENCE = 3, 2  # of the sampler's suggestions that bring nothing better
 _ALIGNMENT_GAIN = 0.03  # the most F1 that a second stage is expected to add
 
 
@@ -26,10 +26,11 @@ class Explorer:
         self.titles = Titles(bench.points)
         self.seed = bench.points[0].profile.recipe.seed
 
-    def explore(self) -> None:
-        self.bench.trials.fetch_backbones(point.profile for point in self._contenders())
+    def explore(self, more_openings: bool) -> None:
         if self._any_hope():
-            self._try_openings()
+            self.bench.trials.fetch_backbones(point.profile for point in self._contenders())
+            if more_openings or not any(map(self._opening_f1, self._contenders())):
+                self._try_openings()
             self._try_models()
             self._add_comparison()
 
@@ -55,7 +56,8 @@ class Explorer:
     def _try_openings(self) -> None:
         sides = {side: points[0] for side, points in grouped(self._contenders(), lambda point: point.side).items()}
         options = {side: _settings(point, SENSOR_KNOBS, point.opening.model.family) for side, point in sides.items()}
-        proposals = Proposals(options, self.seed, _one_knob_apart(options))
+        first = _one_knob_apart(options)
+        proposals = Proposals(options, self.seed, first)
         best, stale = -1.0, 0
 
         deadline = time.monotonic() + _OPENING_SHARE * (self.deadline - time.monotonic())
@@ -70,7 +72,7 @@ class Explorer:
                 if (f1 := self._opening_f1(sides[side])) is not None:
                     log.info("First stage, %s: validation F1 %.3f.", self.titles.sensing(sides[side]) or "as is", f1)
                     proposals.tell(side, f1)
-                    best, stale = max(best, f1), 0 if f1 > best else stale + 1
+                    best, stale = max(best, f1), 0 if f1 > best or side in first else stale + 1
 
     def _try_models(self) -> None:
         models = {model[0].model: model for model in by_model(self._contenders()) if self._opening_f1(model[0])}

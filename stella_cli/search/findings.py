@@ -17,6 +17,7 @@ Document = dict[str, Any]
 _FINDINGS = "findings"
 _COPIED = (
     "source",
+    "stride_s",
     "latency_ms",
     "duty_cycle",
     "worst_duty_cycle",
@@ -36,7 +37,6 @@ def findings(bench: Bench, reason: Callable[[Result], str | None], unfinished: C
         "data": str(first.profile.data.path or first.profile.data.reader),
         "held_out": bench.trials.data(first.profile).held_out,
         "target": bench.setting.target.name,
-        "stride_s": bench.costs.stride_s,
         "varied": titles.varied,
         "labels": list(bench.yardstick.labels),
         "candidates": [

@@ -8,8 +8,8 @@ from functools import partial
 
 from stella_cli.artifacts import RUNS
 from stella_cli.compiling.compiler import describe, publish
+from stella_cli.config.model import WITH_MEMORY
 from stella_cli.config.profile import Profile
-from stella_cli.config.strict import shipped
 from stella_cli.progress import log
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import ConstraintError, InputError
@@ -32,15 +32,17 @@ _SAFE_LOAD = 0.1  # a tenth of a limit leaves room for cold caches
 def recommend(setting: Setting, base: Profile, goal: Goal, knobs: Knobs, budget_s: float | None = None) -> Document:
     """With no point that fits, the document has `nearest` in place of a bundle; see `require_fit`."""
     started, budget_s = time.monotonic(), budget_s or base.recipe.budget
-    goal = _for_target(goal, setting)
+    goal, stride_s = _for_target(goal, setting), base.window.stride
     base = base.changed({"recipe.budget": min(base.recipe.budget, _MODEL_SHARE * budget_s)})
     with opened(setting) as trials:
         signature = trials.data(base).signature
         families = FAMILIES if goal.family == ANY else [goal.family, LINEAR]
-        space = around(base, signature, goal.limits.max_window) | {n: v for n, v in knobs.items() if v}
+        longest_s = min(goal.limits.max_window or math.inf, stride_s if goal.family in WITH_MEMORY else math.inf)
+        space = around(base, signature, longest_s) | {n: v for n, v in knobs.items() if v}
         meter = bool(goal.limits.max_power or goal.optimize == "energy") and setting.plan.host is not None
         every = points(base, signature, setting.target, space | {"model": families}, search=True)
         bench = Bench(setting, trials, every, meter)
+        bench.failures |= {point.key: _too_seldom(point, stride_s) for point in every if point.stride_s > stride_s}
         screen = Screen(bench, goal.limits)
         searched = _search(bench, screen, goal, started, budget_s)
         if goal.limits.max_power and any(result.cost["power_w"] is None for result in bench.results()):
@@ -69,6 +71,13 @@ def _for_target(goal: Goal, setting: Setting) -> Goal:
     return replace(goal, limits=replace(goal.limits, max_ram=goal.limits.max_ram or setting.target.memory))
 
 
+def _too_seldom(point: Point, stride_s: float) -> ConstraintError:
+    return ConstraintError(
+        f"Too seldom: {point.profile.model.title} predicts once a window, and the stride is {stride_s:g} s.",
+        "Shorten --window, or lengthen --stride.",
+    )
+
+
 def _unknown_power(setting: Setting) -> InputError:
     return InputError(
         f"The power of {setting.target.name} is not known, so --max-power cannot be checked.",
@@ -83,27 +92,24 @@ def _search(bench: Bench, screen: Screen, goal: Goal, started: float, budget_s: 
         [bench.trials.key(point.profile) for point in usable[:1]], [p.key for p in usable], bench.setting.target
     )
     marker = workspace.root / _SEARCHED / f"{name}.json"
-    allowed = {point.key for point in screen.allowed(usable) if goal.admits(point)}
-    earlier = read_json(marker) if marker.exists() else {"budget_s": 0, "allowed": []}
-    finished = {result.point.key for result in bench.results()}
-    settled = earlier["budget_s"] >= budget_s and allowed <= {*earlier["allowed"], *finished}
+    earlier: Document = read_json(marker) if marker.exists() else {"budget_s": 0, "kept_out": {}}
+    spent = earlier["budget_s"] >= budget_s
+    floors = [(point, earlier["kept_out"][point.key]) for point in usable if point.key in earlier["kept_out"]]
+    settled = spent and all(bench.result(point) or screen.breaks(point, floor) for point, floor in floors)
+    screen.kept_out |= {point.key: floor for point, floor in floors if settled and not bench.result(point)}
+    screen.allowed(usable)
     if settled and choose(bench.results(), goal):
-        log.info("Answering from %d finished points.", len(finished))
+        log.info("Answering from %d finished points.", len(bench.results()))
         return False
     from stella_cli.search.explorer import Explorer  # Optuna loads only when there is searching to do
 
-    log.info(
-        "Searching %d points of %s for %s, within %g s.",
-        len(usable),
-        usable[0].profile.name,
-        bench.setting.target.name,
-        budget_s,
-    )
-    Explorer(bench, screen, goal, started + budget_s - min(_CLOSING_S, _CLOSING_SHARE * budget_s)).explore()
-    allowed = {point.key for point in screen.allowed(usable) if goal.admits(point)}
-    if earlier["budget_s"] >= budget_s:
-        allowed, budget_s = allowed | set(earlier["allowed"]), earlier["budget_s"]
-    write_json(workspace.folder(_SEARCHED) / marker.name, {"budget_s": budget_s, "allowed": sorted(allowed)})
+    log.info("Searching %d points of %s, within %g s.", len(usable), usable[0].profile.name, budget_s)
+    deadline = started + budget_s - min(_CLOSING_S, _CLOSING_SHARE * budget_s)
+    Explorer(bench, screen, goal, deadline).explore(more_openings=not settled)
+    screen.allowed(bench.usable())
+    kept_out = {key: floor for key, floor in screen.kept_out.items() if not spent or key in earlier["kept_out"]}
+    record = {"budget_s": max(budget_s, earlier["budget_s"]), "kept_out": kept_out}
+    write_json(workspace.folder(_SEARCHED) / marker.name, record)
     return True
 
 
@@ -122,7 +128,7 @@ def _checked_choice(bench: Bench, goal: Goal, searched: bool) -> Result | None:
 
 
 def _why_unfinished(bench: Bench, screen: Screen, point: Point) -> str:
-    if broken := screen.verdicts.get(point.key):
+    if broken := screen.verdict(point):
         return f"ruled out before training: {broken[0].breach}"
     if point.spare and bench.trials.find(point.profile):
         return "not needed: a narrower scheme kept the accuracy"
@@ -139,7 +145,7 @@ def _answer(bench: Bench, goal: Goal, winner: Result) -> Document:
     write_json(run.folder / PROFILE_FILE, latest.model_dump(mode="json"))
     run.folder.touch()
     candidate = Bundle.open(workspace.root / str(winner.trial.bundle))
-    bundle = publish(workspace, candidate, bench.costs.stride_s, replace(run, profile=latest))
+    bundle = publish(workspace, candidate, winner.point.stride_s, replace(run, profile=latest))
     own, published = row(bench, titles, winner), describe(bundle)
     return {
         **(winner.paced or winner.cost),
@@ -158,7 +164,7 @@ def _deploy_command(setting: Setting, bundle: Bundle, point: Point) -> str:
     target, plan = setting.target, setting.plan
     words = ["stella", "deploy", str(bundle.folder)]
     if target.name != "local":
-        words += ["--target", target.name if target.name in shipped("targets") else f"{target.name}.toml"]
+        words += ["--target", setting.target_typed or target.name]
     words += (
         ["--folder", "deployed"]
         if target.is_local and not plan.host
@@ -181,7 +187,7 @@ def _nearest(bench: Bench, screen: Screen, goal: Goal) -> Document:
     results = [result for result in bench.results() if goal.admits(result.point)]
     standings: list[tuple[Point, list[Check]]] = [(r.point, goal.limits.broken(r.figures)) for r in results if r.sound]
     if not standings:
-        standings = [(p, checks) for p in bench.usable() if goal.admits(p) and (checks := screen.verdicts.get(p.key))]
+        standings = [(p, checks) for p in bench.usable() if goal.admits(p) and (checks := screen.verdict(p))]
     if not standings:
         for error in bench.failures.values():
             raise error

@@ -1,18 +1,18 @@
 """Ruling points out by cost before they are trained."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from stella_cli.compiling.untrained import Untrained
 from stella_cli.progress import log
 from stella_cli.search.bench import Bench, by_model
 from stella_cli.search.costs import Cost
-from stella_cli.search.limits import Check, Limits
+from stella_cli.search.limits import Check, Figures, Limits
 from stella_cli.search.space import Point
 from stella_cli.workspace import key_of
 
+Costed = tuple[Point, Cost]
 _KIN = ("model", "tower", "backbone", "llm_depth", "layout", "scheme", "provider", "threads")
-_TIMES = ("worst_latency_s", "worst_duty_cycle")
 _AMPLE_S = 0.25  # no prefix layout that fits one ONNX file comes near this, so it is not worth a probe
 _LUCK = 0.9  # another timing of the same work may be this much better
 
@@ -25,32 +25,36 @@ class Screen:
 
     def __init__(self, bench: Bench, limits: Limits) -> None:
         self.bench, self.limits = bench, limits
-        self.verdicts: dict[str, list[Check]] = {}  # the limits that each ruled-out point breaks
-        self._probes: list[tuple[Point, Cost]] = []
+        self.kept_out: dict[str, Figures] = {}  # the least that each ruled-out point would cost
+        self._probes: list[Costed] = []
+
+    def verdict(self, point: Point) -> list[Check]:
+        """The limits that a point was ruled out for."""
+        return self.breaks(point, self.kept_out.get(point.key, {}))
+
+    def breaks(self, point: Point, floor: Figures) -> list[Check]:
+        return self.limits.broken(floor | {"worst_duty_cycle": floor.get("worst_latency_s", 0) / point.stride_s})
 
     def allowed(self, points: Sequence[Point], *, probe: bool = False) -> list[Point]:
-        kin: dict[str, list[tuple[Point, Cost]]] = {}
+        kin: dict[str, list[Costed]] = defaultdict(list)
         for other, cost in [*((result.point, result.cost) for result in self.bench.results()), *self._probes]:
-            kin.setdefault(_kinship(other), []).append((other, cost))
+            kin[_kinship(other)].append((other, cost))
         for point in points:
-            if not self.bench.result(point):
-                floors = [self._floor(point, *known) for known in kin.get(_kinship(point), [])]
-                floors = [floor | {"window_s": point.knobs["window"]} for floor in floors if floor]
-                breaches = [self.limits.broken(floor) for floor in floors or [{"window_s": point.knobs["window"]}]]
-                self.verdicts[point.key] = min(breaches, key=lambda checks: checks[0].load if checks else 0)
-        left = [point for point in points if self.bench.result(point) or not self.verdicts[point.key]]
-        unknown = [p for p in left if probe and self._may_bind(p) and not self._settled(p, kin.get(_kinship(p), []))]
+            if not self.bench.result(point) and self.breaks(point, floor := self._floor(point, kin[_kinship(point)])):
+                self.kept_out[point.key] = floor
+        left = [point for point in points if point.key not in self.kept_out]
+        unknown = [p for p in left if probe and self._may_bind(p) and not self._settled(p, kin[_kinship(p)])]
         if not unknown:
             return left
         self._probe(by_model(unknown)[0])
         return self.allowed(left, probe=True)
 
-    def _settled(self, point: Point, kin: list[tuple[Point, Cost]]) -> bool:
-        """Whether its token count has been costed, or it would fit even if time grew in step with the tokens."""
+    def _settled(self, point: Point, kin: list[Costed]) -> bool:
+        """Whether a probe would add nothing, or it would fit even if time grew in step with the tokens."""
         for other, cost in kin:
             growth = point.knobs["tokens"] / other.knobs["tokens"]
-            ceiling = cost | {key: cost[key] * max(1, growth) for key in _TIMES}
-            if growth == 1 or not self.limits.broken(ceiling):
+            ceiling = cost | {"worst_latency_s": cost["worst_latency_s"] * max(1, growth)}
+            if (growth == 1 and self._values(other) <= self._values(point)) or not self.breaks(point, ceiling):
                 return True
         return False
 
@@ -58,7 +62,7 @@ class Screen:
         limits, setting = self.limits, self.bench.setting
         if not point.profile.model.uses_llm or self.bench.trials.find(point.profile):
             return False  # the probe would take about as long as the trial
-        allowed_s = min(limits.max_duty * self.bench.costs.stride_s, limits.max_latency or _AMPLE_S)
+        allowed_s = min(limits.max_duty * point.stride_s, limits.max_latency or _AMPLE_S)
         asked = limits.max_size or limits.max_power or limits.max_ram not in (None, setting.target.memory)
         return bool(asked) or allowed_s < _AMPLE_S or point.knobs["layout"] != "prefix"
 
@@ -80,14 +84,21 @@ class Screen:
         signature = self.bench.trials.data(point.profile).signature
         return signature.window_samples * len(signature.channels)
 
-    def _floor(self, point: Point, other: Point, cost: Cost) -> dict[str, Any] | None:
-        if (other.knobs["tokens"] or 0) > (point.knobs["tokens"] or 0):
-            return None
-        share = min(1, self._values(point) / self._values(other))  # time falls at most in step with the input
-        luck = _LUCK if cost["source"] == "measured" else 1
-        timed = {key: cost[key] * share * luck for key in _TIMES}
-        stored = {key: cost[key] * (1 if share == 1 else _LUCK) for key in ("size_bytes", "peak_rss_bytes")}
-        return timed | stored | {"power_w": cost["power_w"] if share == 1 else None}
+    def _floor(self, point: Point, kin: list[Costed]) -> Figures:
+        floor = {"window_s": point.knobs["window"]}
+        for other, cost in kin:
+            if (other.knobs["tokens"] or 0) > (point.knobs["tokens"] or 0):
+                continue
+            share = min(1, self._values(point) / self._values(other))  # time falls at most in step with the input
+            luck = _LUCK if cost["source"] == "measured" else 1
+            factors = {
+                "worst_latency_s": share * luck,
+                "size_bytes": 1 if share == 1 else _LUCK,
+                "peak_rss_bytes": luck if share == 1 else _LUCK,
+                "power_w": luck if share == 1 else 0,
+            }
+            floor |= {key: max(floor.get(key, 0), (cost[key] or 0) * factor) for key, factor in factors.items()}
+        return floor
 
 
 def _kinship(point: Point) -> str:

@@ -40,6 +40,10 @@ class Point:
     def scheme(self) -> str:
         return self.knobs["scheme"]
 
+    @property
+    def stride_s(self) -> float:
+        return self.profile.window.stride
+
     @cached_property
     def key(self) -> str:
         return key_of(self.knobs)
@@ -130,6 +134,9 @@ def _model(base: Profile, signature: Signature, knobs: dict[str, Any]) -> tuple[
             **{f"model.{name}": knobs[name] for name in LLM_KNOBS},
         }
     )
+    if profile.model.has_memory:  # it predicts once a window
+        window = max(1, round(window * knobs["rate"])) / knobs["rate"]
+        profile = profile.changed({"window.stride": window})
     llm = {"tokens": profile.model.token_count} if profile.model.uses_llm else dict.fromkeys(LLM_KNOBS)
     return first_stage(profile) if knobs["model"] == LINEAR else profile, knobs | llm | {"window": window}
 

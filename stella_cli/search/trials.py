@@ -22,7 +22,7 @@ from stella_cli.models.backbone_source import pinned
 from stella_cli.runtime.errors import InputError, StellaError
 from stella_cli.search.space import is_aligned
 from stella_cli.training.runs import VALIDATION_FILE, Run
-from stella_cli.training.train import first_stage, train
+from stella_cli.training.train import first_stage, train, work_key
 from stella_cli.workspace import Workspace, key_of, read_json, write_json
 
 TRIALS = "trials"
@@ -55,7 +55,9 @@ Outcome = tuple[Job, Trial | StellaError]
 
 
 class Runner(Protocol):
-    width: int  # jobs that run at once
+    @property
+    def width(self) -> int:
+        """How many jobs run at once."""
 
     def run(self, jobs: Sequence[tuple[Job, Prepared]]) -> Iterator[Outcome]: ...
 
@@ -149,8 +151,7 @@ class Trials:
         if id(profile) not in self._keys:
             spec = profile.model
             spec = pinned(spec) if Path(spec.backbone).expanduser().is_dir() else spec.resolved()
-            recipe = profile.recipe.model_dump(exclude={"budget"})
-            self._keys[id(profile)] = profile, key_of(self.data(profile).fingerprint, spec.model_dump(), recipe)
+            self._keys[id(profile)] = profile, work_key(profile.model_copy(update={"model": spec}), self.data(profile))
         return self._keys[id(profile)][1]
 
     def find(self, profile: Profile, scheme: str | None = None) -> Trial | None:

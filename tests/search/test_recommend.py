@@ -65,9 +65,10 @@ def test_the_terminal_says_when_the_llm_adds_nothing(again):
     assert "estimated" in outcome.out
 
 
-def test_any_family_may_win(again, monkeypatch):
-    monkeypatch.setattr("stella_cli.search.recommend.FAMILIES", ("stella", "linear"))  # the two that are trained
-    assert again("--model", "any", "--optimize", "size", "--json").json["model"]["family"] == "linear"
+def test_any_family_may_win_if_it_predicts_often_enough(again):
+    answer = again("--model", "any", "--optimize", "size", "--window", "1s", "--stride", "0.5s", "--json").json
+    assert answer["model"]["family"] == "linear"
+    assert any("HiT-HAR predicts once a window" in row["reason"] for row in answer["skipped"])
 
 
 def test_points_are_ruled_out_by_cost_before_any_training(stella, workspace, tiny_profile):
@@ -77,6 +78,17 @@ def test_points_are_ruled_out_by_cost_before_any_training(stella, workspace, tin
     assert not workspace.entries("runs")
     assert len(workspace.entries("cache/untrained")) == 1
     assert any("ruled out before training: size" in row["reason"] for row in json.loads(outcome.out)["skipped"])
+
+
+def test_looser_limits_reopen_the_search_and_the_same_ones_do_not(again, searched):
+    def ask(*limits):
+        outcome = again("--window", "1s,2s,90s", *limits, "--json")  # the last is too long, but makes a new space
+        return outcome.code, "Searching" in outcome.err
+
+    window = f"{searched.answer['knobs']['window']}s"
+    assert ask("--max-size", "10kB") == (3, True)
+    assert ask("--max-window", window) == (0, True)
+    assert ask("--max-window", window) == (0, False)
 
 
 def test_a_poor_first_stage_is_never_aligned(again, searched, monkeypatch):
