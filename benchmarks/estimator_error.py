@@ -5,6 +5,9 @@
 Builds real STELLA graphs with random weights in the workspace, and times each on this machine. Both are reused.
 """
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 
 from stella_cli.compiling.untrained import Untrained
@@ -14,6 +17,7 @@ from stella_cli.config.target import load_target
 from stella_cli.profiling.estimator import Estimator, Point, published_point
 from stella_cli.profiling.model_file import ModelFile
 from stella_cli.profiling.plan import Plan
+from stella_cli.profiling.probe import probe
 from stella_cli.profiling.profile import profile_model
 from stella_cli.workspace import Workspace
 
@@ -27,11 +31,18 @@ MODELS = {
     "linear head": ("usc-had-5s", {"model.family": "linear"}),
     "linear head, wide tower": ("watch", {"model.family": "linear", "model.tower.widths": (128, 256, 512)}),
 }
+# Added once the formula was final, as a check on having shaped it around the models above.
+UNSEEN = {
+    "prefix, 2 tokens": ("usc-had", {"model.tokens": 2}),
+    "prefix, 32 tokens, 3 blocks": ("watch", {"model.tokens": 32, "model.llm_depth": 3}),
+    "paper, 8 tokens, 4 blocks": ("usc-had", {"model.layout": "paper", "model.tokens": 8, "model.llm_depth": 4}),
+    "linear head, deep tower": ("usc-had", {"model.family": "linear", "model.tower.depths": (2, 4, 2)}),
+}
 LOCAL = load_target()
 
 
 def files_of(workspace: Workspace, name: str) -> dict[str, ModelFile]:
-    profile, changes = MODELS[name]
+    profile, changes = (MODELS | UNSEEN)[name]
     untrained = Untrained(workspace, load_profile(profile).changed(changes))
     schemes = ("fp32", "int8-llm", "int4-llm") if untrained.profile.model.uses_llm else ("fp32", "int8", "int4")
     return {scheme: ModelFile.open(workspace, untrained.bundle(scheme, LOCAL)) for scheme in schemes}
@@ -50,7 +61,7 @@ def errors(cases: list[tuple[Estimator, Point]]) -> str:
 def main() -> None:
     workspace = Workspace.open()
     points: dict[str, list[Point]] = {}
-    for name in MODELS:
+    for name in MODELS | UNSEEN:
         for scheme, model in files_of(workspace, name).items():
             for threads in (1, 2):
                 result = profile_model(workspace, model, LOCAL, Plan(threads=threads, quick=True, reuse=True))
@@ -62,10 +73,14 @@ def main() -> None:
 
     left_out = [(Estimator(LOCAL, others(name)), point) for name in points for point in points[name]]
     print("\nEach model left out, with all of its schemes (target: 90% within 30%):\n ", errors(left_out))
+    first = Estimator(LOCAL, [point for name in MODELS for point in points[name]])
+    print("The later models, fitted on the first:\n ", errors([(first, p) for name in UNSEEN for p in points[name]]))
     fitted = {name: Estimator(LOCAL, its) for name, its in points.items() if not name.startswith("linear")}
     print("Fitted on one LLM model only:\n ", errors([(fitted[name], p) for name in fitted for p in others(name)]))
-    prior = Estimator(LOCAL, [])
-    print("Fitted on nothing:\n ", errors([(prior, point) for its in points.values() for point in its]))
+    with tempfile.TemporaryDirectory() as folder:
+        probed = probe(Plan(), Path(folder) / "probed.toml")
+    for title, target in (("From a probed target alone", probed), ("With no knowledge of this machine", LOCAL)):
+        print(f"{title}:\n ", errors([(Estimator(target, []), point) for point in others("")]))
     cases = []
     for target in map(load_target, shipped("targets")):
         rows = list(map(published_point, target.published))

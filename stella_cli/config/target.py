@@ -18,6 +18,7 @@ class Rates(Strict):
     fp16_gflops: PositiveFloat | None = None  # the fp32 rate when unset, as for int8
     int8_gops: PositiveFloat | None = None
     memory_gb_s: PositiveFloat
+    attained: float = Field(default=0.6, gt=0, le=1)  # the share of these peaks that a model reaches
     node_us: PositiveFloat  # what one operator costs before it computes anything
     runtime_memory: Bytes = 60e6  # the process before it loads a model
 

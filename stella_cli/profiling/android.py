@@ -155,7 +155,7 @@ class Phone:
         def run(result: str, expected_s: float, *more: object) -> tuple[str, list[float]]:
             arguments = [*flags, *more, path, result]
             printed = self._shell(
-                "cd {0} && LD_LIBRARY_PATH={1} ADSP_LIBRARY_PATH={1} exec {1}/{2} "
+                "cd {0} && ORT_DISABLE_TELEMETRY=1 LD_LIBRARY_PATH={1} ADSP_LIBRARY_PATH={1} exec {1}/{2} "
                 + " ".join(f"{{{index + 3}}}" for index in range(len(arguments))),
                 *(scratch, f"{HOME}/bin", PERF_TEST, *arguments),
                 extra_s=loading_s + 3 * expected_s,

@@ -21,9 +21,8 @@ from stella_cli.workspace import Workspace, key_of, read_json
 KINDS = ("fp32", "conv", "fp16", "int8", "blocked")
 _Z_90 = 1.645
 _MOST_RECORDS = 300
-_SHARE_OF_PEAK = 0.6
 _CALL_MS = 0.02
-_BYTES_PER_ACTIVATION = 8  # read and written
+_BYTES_PER_ACTIVATION = 4  # read and written, but mostly in cache
 _MEMORY_PER_BYTE = 1.2  # the weights, repacked, and room for activations
 
 # Standard deviations, in log latency unless marked.
@@ -31,9 +30,10 @@ _MEASURED_NOISE, _PUBLISHED_NOISE = 0.12, 0.25
 _PRIORS = {
     **{"device": 0.3, "other_software": 0.4, "flops": 0.4, "bytes": 0.3, "nodes": 0.7, "activations": 0.7, "call": 1},
     **{f"{kind}_{cost}": spread for kind in KINDS for cost, spread in (("flops", 0.5), ("bytes", 0.4))},
-    **{"flops_scaling": 0.25, "bytes_scaling": 0.3, "activations_scaling": 0.3},  # in the exponent of the thread count
+    **{"flops_scaling": 0.25, "bytes_scaling": 0.3, "activations_scaling": 0.4, "nodes_scaling": 0.5},  # exponents
 }
-_SCALING = {"flops": 0.85, "bytes": 0.4, "activations": 0.3}
+# Speed-up is the thread count to this power. More threads make a node dearer, since it must gather them.
+_SCALING = {"flops": 0.85, "bytes": 0.4, "activations": 0, "nodes": -0.5}
 
 
 @dataclass(frozen=True)
@@ -77,15 +77,15 @@ class Estimator:
                 f"The target {self._target.name} has no [rates], so its latency cannot be estimated.",
                 "Measure it with --host, or have `stella targets probe --host ...` write them.",
             )
-        return Rates(fp32_gflops=100 * self._threads, int8_gops=300 * self._threads, memory_gb_s=40, node_us=1.5)
+        return Rates(fp32_gflops=150 * self._threads, int8_gops=600 * self._threads, memory_gb_s=50, node_us=1)
 
     def _log_latency(self, points: Sequence[Point]) -> Any:
         rates, target = self._rates, self._target
         int8 = rates.int8_gops or rates.fp32_gflops
-        gflops = {"fp32": rates.fp32_gflops, "conv": rates.fp32_gflops / 2, "int8": int8, "blocked": int8 / 2}
+        gflops = {"fp32": rates.fp32_gflops, "conv": rates.fp32_gflops / 2, "int8": int8, "blocked": int8 * 0.7}
         gflops["fp16"] = rates.fp16_gflops or rates.fp32_gflops
-        ms_each = {f"{kind}_flops": 1e-6 / (gflops[kind] * _SHARE_OF_PEAK) for kind in KINDS}
-        ms_each |= {f"{kind}_bytes": 1e-6 / (rates.memory_gb_s * _SHARE_OF_PEAK) for kind in KINDS}
+        ms_each = {f"{kind}_flops": 1e-6 / (gflops[kind] * rates.attained) for kind in KINDS}
+        ms_each |= {f"{kind}_bytes": 1e-6 / (rates.memory_gb_s * rates.attained) for kind in KINDS}
         ms_each |= {"nodes": rates.node_us / 1e3, "activations": _BYTES_PER_ACTIVATION * 1e-6 / rates.memory_gb_s}
         costs = {name: np.array([point.work.get(name, 0) * ms for point in points]) for name, ms in ms_each.items()}
         costs["call"] = np.full(len(points), _CALL_MS)
@@ -114,7 +114,8 @@ def published_point(row: Published) -> Point:
 def measured_points(workspace: Workspace, target: Target) -> list[Point]:
     """The newest measurement of each model, all under the conditions of the newest one: others are never pooled."""
     here = key_of(this_machine())
-    conditions, points = None, {}
+    conditions = None
+    points: dict[str, Point] = {}
     for folder in workspace.entries(MEASUREMENTS)[:_MOST_RECORDS]:
         record = read_json(folder / RECORD_FILE)
         if record["target"] != target.name or record["opener"] or (record["device"] == here) != target.is_local:

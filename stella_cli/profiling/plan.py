@@ -40,8 +40,8 @@ class Plan:
     def __post_init__(self) -> None:
         if max(self.duration_s or 0, self.timeout_s, (self.stride_s or 0) * (self.paced_runs or 1)) > _LONGEST_S:
             raise InputError("A profile may last a day at most.", "Shorten --duration, --stride or --timeout.")
-        if self.timeout_s < 1:
-            raise InputError("--timeout is under a second.", "Give 1s or more.")
+        if self.timeout_s < 2:  # the agent reports about once a second
+            raise InputError("--timeout is too short.", "Give 2s or more.")
 
     def stride_for(self, model: ModelFile) -> float:
         return self.stride_s or (model.bundle.manifest.stride_s if model.bundle else 1.0)

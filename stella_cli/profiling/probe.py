@@ -1,4 +1,4 @@
-"""Writes a target from a live device: what its runtime loads, and rates timed on three small graphs."""
+"""Writes a target from a live device: what its runtime loads, and rates timed on a few small graphs."""
 
 import dataclasses
 import tempfile
@@ -20,7 +20,7 @@ from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.tensorrt_engine import OLDEST
 from stella_cli.workspace import Workspace, read_json, replacing
 
-_WIDTH = 1024
+_WIDTH, _PRODUCTS = 1024, 4
 _LOADS = ("engine", "max_opset", "max_ir_version", "static_shapes", "domains", "unsupported_ops", "schemes")
 
 
@@ -35,7 +35,7 @@ def probe(plan: Plan, output: Path) -> Target:
     if settings.get("engine") != "tensorrt":
         settings["threads"] = plan.threads or min(device["cores"], 4)
     settings |= _timed(Target.checked(settings | {"name": output.stem}, "the probed target"), plan)
-    heading = "# Written by `stella targets probe`. The rates are those that three small graphs reached.\n"
+    heading = "# Written by `stella targets probe`. The rates are those that small test graphs reached.\n"
     with replacing(output) as draft:
         draft.write_text(heading + tomlkit.dumps(settings), encoding="utf-8")
     return load_target(str(output.absolute()))
@@ -72,29 +72,43 @@ def _graph(rows: int, width: int, layers: int, shared: bool) -> onnx.ModelProto:
         helper.make_node("MatMul", [f"x{i}", weights[i % len(weights)].name], [f"x{i + 1}"]) for i in range(layers)
     ]
     ends = [[helper.make_tensor_value_info(f"x{index}", TensorProto.FLOAT, [rows, width])] for index in (0, layers)]
-    graph = helper.make_graph(nodes, "probe", ends[0], ends[1], weights)
+    return _model(helper.make_graph(nodes, "probe", ends[0], ends[1], weights))
+
+
+def _integer_graph(rows: int) -> onnx.ModelProto:
+    matrices = np.random.default_rng(0).integers(-64, 64, (_PRODUCTS, _WIDTH, _WIDTH), np.int8)
+    weights = [numpy_helper.from_array(matrix, f"w{index}") for index, matrix in enumerate(matrices)]
+    nodes = [helper.make_node("MatMulInteger", ["x", matrix.name], [f"y{matrix.name}"]) for matrix in weights]
+    outputs = [helper.make_tensor_value_info(node.output[0], TensorProto.INT32, [rows, _WIDTH]) for node in nodes]
+    x = helper.make_tensor_value_info("x", TensorProto.UINT8, [rows, _WIDTH])
+    return _model(helper.make_graph(nodes, "probe", [x], outputs, weights))
+
+
+def _model(graph: onnx.GraphProto) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
 
 
 def _timed(target: Target, plan: Plan) -> dict[str, Any]:
     rows, layers, nodes = 128 if target.on_cpu else 2048, 16, 200
+    giga_operations = 2 * rows * _WIDTH**2 * _PRODUCTS / 1e9
+    # Each graph, and the amount that it gets through in a run.
     graphs = {
-        "compute": (rows, _WIDTH, 4, True),
-        "memory": (1, _WIDTH, layers, False),
-        "nodes": (1, 4, nodes, True),
+        "fp32_gflops": (_graph(rows, _WIDTH, _PRODUCTS, shared=True), giga_operations),
+        "memory_gb_s": (_graph(1, _WIDTH, layers, shared=False), 4 * layers * _WIDTH**2 / 1e9),
+        "nodes_per_us": (_graph(1, 4, nodes, shared=True), nodes / 1e6),
     }
-    quick, ms, least_rss = dataclasses.replace(plan, quick=True), {}, []
+    if target.on_cpu:
+        graphs["int8_gops"] = _integer_graph(rows), giga_operations
+    quick, rates, peaks = dataclasses.replace(plan, quick=True, runs=50), {}, []
     with tempfile.TemporaryDirectory() as folder, task("Timing the device", total=len(graphs)) as update:
         scratch = Workspace(Path(folder))  # these timings should not calibrate a user's estimates twice
-        for name, shape in graphs.items():
+        for name, (graph, amount) in graphs.items():
             path = scratch.folder(name) / "probe.onnx"
-            onnx.save(_graph(*shape), path)
+            onnx.save(graph, path)
             record = read_json(measure(scratch, ModelFile.open(scratch, path), target, quick))
-            ms[name] = float(np.median(record["back_to_back"]["samples_ms"]))
-            least_rss.append(record["peak_rss_bytes"])
-            update(len(ms))
-    gflops = 2 * rows * _WIDTH**2 * 4 / ms["compute"] / 1e6
-    rates = {"fp32_gflops": gflops, "memory_gb_s": 4 * layers * _WIDTH**2 / ms["memory"] / 1e6}
-    rates["node_us"] = ms["nodes"] * 1e3 / nodes
+            rates[name] = amount / np.median(record["back_to_back"]["samples_ms"]) * 1e3
+            peaks.append(record["peak_rss_bytes"])
+            update(len(rates))
+    rates["node_us"] = 1 / rates.pop("nodes_per_us")
     rounded = {name: float(f"{rate:.3g}") for name, rate in rates.items()}
-    return {"rates": rounded | {"runtime_memory": f"{min(least_rss) / 1e6:.0f}MB"}}
+    return {"rates": rounded | {"attained": 1, "runtime_memory": f"{min(peaks) / 1e6:.0f}MB"}}

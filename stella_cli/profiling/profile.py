@@ -34,7 +34,7 @@ def profile_model(
         from stella_cli.profiling.estimator import estimate
 
         figures = estimate(workspace, model, target, plan.threads)
-    result = _described(model, target) | figures | {"stride_s": stride_s}
+    result: dict[str, Any] = _described(model, target) | figures | {"stride_s": stride_s}
     result["parts"] = _parts(model, figures.get("parts", {}))
 
     latency = result["latency_ms"]
@@ -92,6 +92,8 @@ def _measured(record_path: Path, plan: Plan, stride_s: float) -> dict[str, Any]:
     }
     if record["machine"]["power_mode"]:
         figures["power_mode"] = record["machine"]["power_mode"]
+    if record.get("device_ms"):
+        figures["gpu_ms"] = statistics.summary(record["device_ms"])
     warnings = list(record.get("warnings", ()))
     if paced := record.get("paced"):
         latency: dict[str, Any] = statistics.summary(paced["samples_ms"])

@@ -79,6 +79,9 @@ def _measured(result: Result) -> dict[str, object]:
         "Runtime": ", ".join(filter(None, (result["runtime"], result["provider"], threads))),
         "Back to back": f"p50 {milliseconds(ms['p50'])} (95% interval {low} to {high}), "
         f"p90 {milliseconds(ms['p90'])}, p99 {milliseconds(ms['p99'])}; {result['runs']:,} runs",
+        "On the GPU": f"p50 {milliseconds(result['gpu_ms']['p50'])} between CUDA events"
+        if "gpu_ms" in result
+        else None,
         "Paced": _paced(result["paced"], result["stride_s"]) if "paced" in result else None,
         "Sustained": sustained
         and f"{milliseconds(sustained['first_ms'])} at first, "

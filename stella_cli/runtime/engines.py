@@ -16,11 +16,13 @@ from .facts import usable_cores
 
 CPU = "CPUExecutionProvider"
 TENSORRT = "TensorRT"  # its own Python API, not ONNX Runtime's provider of a similar name
+STATE = "state"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 class Engine(Protocol):
     fixed_batch: int | None  # None when the graph takes any batch size
+    state_shape: tuple[int, ...]  # of the `state` input without its batch axis; empty for a model with no memory
     runtime: str  # the library and its version
     threads: int | None  # None where the CPU does not do the work
 
@@ -47,6 +49,13 @@ def require(module: str) -> Any:
         raise InputError(
             f"Python cannot load {module} on this device ({error}).", "`stella doctor` says how to install it."
         ) from error
+
+
+def with_state(inputs: dict[str, np.ndarray], state_shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """A model with memory that is given none starts from zeros."""
+    if not state_shape or STATE in inputs:
+        return inputs
+    return {**inputs, STATE: np.zeros((len(inputs["window"]), *state_shape), np.float32)}
 
 
 def default_threads() -> int:
@@ -114,9 +123,11 @@ class OnnxRuntimeEngine:
             )
         self._outputs = [output.name for output in self.session.get_outputs()]
         shapes = [tensor.shape for tensor in self.session.get_inputs()]
+        self.state_shape = next((tuple(t.shape[1:]) for t in self.session.get_inputs() if t.name == STATE), ())
         self.fixed_batch = shapes[0][0] if shapes and shapes[0] and isinstance(shapes[0][0], int) else None
 
     def run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        inputs = with_state(inputs, self.state_shape)
         try:
             return dict(zip(self._outputs, self.session.run(self._outputs, inputs)))
         except Exception as error:

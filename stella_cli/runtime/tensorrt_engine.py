@@ -11,6 +11,7 @@ import numpy as np
 
 from . import store
 from .cuda import Gpu
+from .engines import STATE, with_state
 from .errors import InputError
 from .facts import cache_folder
 
@@ -51,10 +52,12 @@ class TensorRtEngine:
             self._context.set_tensor_address(name, address)
             is_input = self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
             (self._inputs if is_input else self._outputs)[name] = array, address
+        self.state_shape = self._inputs[STATE][0].shape[1:] if STATE in self._inputs else ()
         self.fixed_batch = next((len(array) for array, _ in self._inputs.values() if array.ndim), None)
 
     def run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Copies to and from the GPU are part of a run, as they are for an application."""
+        inputs = with_state(inputs, self.state_shape)
         for name, (array, address) in self._inputs.items():
             if inputs[name].shape != array.shape:
                 raise InputError(f"{name!r} has the shape {inputs[name].shape}.", f"Give it as {array.shape}.")

@@ -63,6 +63,7 @@ class Job:
         warm = timing.back_to_back(call, **settings["warm_up"], fewest=1, report=self._begin("Warming up"))
         result["warm_ups"] = warm["runs"]
         result["back_to_back"] = timing.back_to_back(call, **settings["back_to_back"], report=self._begin("Timing"))
+        result["device_ms"] = list(getattr(self._engine, "device_ms", ()))[-result["back_to_back"]["runs"] :]
         if settings["paced"]:
             report = self._begin("Timing at the stride", settings["paced"]["stride_s"])
             result["paced"] = timing.paced(call, **settings["paced"], report=report)

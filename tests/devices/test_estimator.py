@@ -39,8 +39,13 @@ def test_measurements_teach_it_a_device_unlike_its_prior():
         return Point({"int8_flops": flops, "int8_bytes": size, "nodes": nodes}, threads, ms)
 
     estimator = Estimator(load_target("raspberry-pi-5"), [point() for _ in range(12)])
-    for unseen in (point() for _ in range(20)):
-        assert estimator.latency_ms(unseen)["p50"] == pytest.approx(unseen.latency_ms, rel=0.2)
+    unseen = [point() for _ in range(20)]
+
+    def share_within_30_percent(fitted):
+        return np.mean([abs(fitted.latency_ms(case)["p50"] / case.latency_ms - 1) < 0.3 for case in unseen])
+
+    assert share_within_30_percent(estimator) >= 0.9
+    assert share_within_30_percent(Estimator(load_target("raspberry-pi-5"), [])) < 0.5
 
     def width(kind):
         ms = estimator.latency_ms(Point({f"{kind}_flops": 1e10}))

@@ -17,6 +17,7 @@ from stella_cli.profiling.energy import watt_hours
 from stella_cli.profiling.graph import describe
 from stella_cli.profiling.hosts import Host, parse_host
 from stella_cli.runtime import timing
+from stella_cli.runtime.engines import open_engine
 from stella_cli.runtime.errors import InputError
 from tests.bundles import tiny_model, write_bundle
 from tests.devices.parts import refused, target_file
@@ -62,6 +63,18 @@ def test_operators_are_counted(tmp_path, op, attributes, weights, flops):
     model = helper.make_model(helper.make_graph(nodes, "one", [x], [y], stored), opset_imports=opsets, ir_version=8)
     onnx.save(model, tmp_path / "one.onnx")
     assert total(describe(tmp_path / "one.onnx", {}), "flops") == flops
+
+
+def test_a_model_with_memory_starts_from_zeros(tmp_path):
+    model = tiny_model(3, 20, 4)
+    model.graph.input.append(helper.make_tensor_value_info("state", TensorProto.FLOAT, ["batch", 4]))
+    model.graph.output.append(helper.make_tensor_value_info("next_state", TensorProto.FLOAT, ["batch", 4]))
+    model.graph.node.append(helper.make_node("Add", ["state", "scores"], ["next_state"]))
+    onnx.save(model, tmp_path / "memory.onnx")
+    engine, window = open_engine(tmp_path / "memory.onnx", threads=1), np.ones((2, 3, 20), np.float32)
+    first = engine.run({"window": window})
+    assert engine.state_shape == (4,) and np.array_equal(first["next_state"], first["scores"])
+    assert np.array_equal(engine.run({"window": window, "state": first["scores"]})["next_state"], 2 * first["scores"])
 
 
 class Clock:

@@ -105,7 +105,7 @@ def test_power_comes_from_the_devices_meter(stella, bundle, tmp_path, monkeypatc
 @pytest.mark.parametrize(("how", "message"), [(signal.SIGSTOP, "without progress"), (signal.SIGKILL, "signal 9")])
 def test_a_worker_that_hangs_or_dies_is_reported_and_ended(stella, bundle, how, message):
     with mishap(os.getpid(), lambda worker: worker.send_signal(how)):
-        refused(stella("profile", bundle, "--duration", "60s", "--timeout", "1s"), message)
+        refused(stella("profile", bundle, "--duration", "60s", "--timeout", "2s"), message)
 
 
 def test_damaged_files_are_refused(stella, bundle, tmp_path):

@@ -1,6 +1,7 @@
 """The agent under Python 3.8 and ONNX Runtime 1.16, behind a real sshd."""
 
 import signal
+import socket
 import subprocess
 
 import onnx
@@ -46,6 +47,8 @@ def test_what_the_target_cannot_load_is_refused_before_it_is_copied(stella, boar
 
 def test_hosts_that_cannot_be_used_are_named_with_the_cause(stella, board, bundle, tmp_path):
     refused(stella("profile", bundle, "--host", "ssh://off"), "Cannot reach ssh://off", "Connection refused")
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        refused(stella("doctor", "--host", f"ssh://board:{mute.getsockname()[1]}", "--timeout", "2s"), "timed out")
     refused(stella("profile", bundle, "--host", "ssh://stranger"), "Host key verification failed")
     refused(stella("profile", bundle, "--host", "board", "--python", "python0"), "has no `python0`")
     refused(stella("profile", bundle, *board.options, "--target", "jetson-xavier"), "cannot load tensorrt", "doctor")
@@ -73,8 +76,8 @@ def test_a_dropped_connection_leaves_no_process(stella, board, bundle):
 def test_both_ends_give_up_on_a_connection_that_goes_silent(stella, board, bundle):
     try:
         with mishap(board.sshd.pid, lambda worker: worker.parent().parent().send_signal(signal.SIGSTOP)):
-            outcome = stella("profile", bundle, *board.options, "--duration", "60s", "--timeout", "1s")
-            refused(outcome, "has not answered for 1 s")
+            outcome = stella("profile", bundle, *board.options, "--duration", "60s", "--timeout", "2s")
+            refused(outcome, "has not answered for 2 s")
     finally:
         for session in psutil.Process(board.sshd.pid).children():
             session.kill()
