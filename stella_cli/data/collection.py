@@ -40,7 +40,7 @@ def collect(spec: DataSpec) -> Collection:
     if not recordings:
         raise InputError(f"{spec.path} holds no recordings.", "docs/data.md lists the formats that stella reads.")
     rate_hz = _settle_rates(recordings)
-    labels = _settle_labels(recordings, spec)
+    labels = settle_labels(recordings, spec)
     spelling = _spellings(Counter(recording.subject for recording in recordings))
     for recording in recordings:
         recording.subject = spelling[same_text(recording.subject)]
@@ -229,7 +229,7 @@ def _tidy(text: str) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text.strip()))
 
 
-def _settle_labels(recordings: list[Recording], spec: DataSpec) -> list[str]:
+def settle_labels(recordings: list[Recording], spec: DataSpec) -> list[str]:
     renamed = dict.fromkeys(_NO_LABEL, "") | {same_text(old): new for old, new in spec.labels.items()}
     counts: Counter[str] = Counter()
     runs = []

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stella_cli.config.data import DataSpec
-from stella_cli.data.collection import _settle_labels as settle_labels
+from stella_cli.data.collection import settle_labels
 from stella_cli.data.prediction import recordings_for
 from stella_cli.data.recording import Recording, same_text
 from stella_cli.progress import log
