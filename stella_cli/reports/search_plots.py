@@ -41,6 +41,7 @@ def pareto_plot(document: Document) -> Figure:
             axes.axhline(floor, color=COLOURS[3], linestyle="--", linewidth=1, label="--min-f1")
         axes.set(xscale="log", xlabel=f"Median latency, ms ({rows[0]['source']})", ylabel="Validation macro F1")
         _plain_log(axes.xaxis)
+        _cap_at_one(axes)
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
     interval = " The upright line is the chosen point's 95% interval." if "id" in document else ""
@@ -56,7 +57,10 @@ def _knob_plot(document: Document, name: str) -> Figure | None:
     """A search stops most sensor settings after their first stage, so those knobs are drawn from the first stages."""
     early = name in SENSOR_KNOBS and document["kind"] != "sweep"
     by_value: dict[Any, list[Document]] = defaultdict(list)
-    for row in document["first_stages" if early else "candidates"]:
+    rows = document["first_stages" if early else "candidates"]
+    if "knobs" in document and name != "model" and not early:  # or the cheapest family would hide the knob's effect
+        rows = [row for row in rows if row["knobs"]["model"] == document["knobs"]["model"]]
+    for row in rows:
         if row["knobs"][name] is not None or (name == "llm_depth" and row["tokens"]):
             by_value[row["knobs"][name]].append(row)
     if len(by_value) < 2:
@@ -74,6 +78,7 @@ def _knob_plot(document: Document, name: str) -> Figure | None:
         axes.set_xticks(places, ticks([knob_text(name, value) or "all" for value in values], 18))
         axes.set(xlim=(-0.5, len(values) - 0.5), title=heading(name))
         axes.set_ylabel("Validation macro F1", color=COLOURS[0])
+        _cap_at_one(axes)
         if not early:
             right = axes.twinx()
             fastest = [min(map(_ms, by_value[value])) for value in values]
@@ -114,6 +119,11 @@ def _samples(record: str | None, phase: str) -> list[float]:
     if not (record and Path(record).is_file()):
         return []
     return (read_json(Path(record)).get(phase) or {}).get("samples_ms", [])[:300]
+
+
+def _cap_at_one(axes: Axes) -> None:
+    low, high = axes.get_ylim()
+    axes.set_ylim(low, min(high, 1 + 0.06 * (1 - low)))
 
 
 def _plain_log(axis: Axis) -> None:

@@ -83,14 +83,14 @@ def _summary(document: Document) -> Section:
         )
     low, high = document["validation"]["interval"]
     tiles = [
-        ("Validation F1", f"{document['validation']['macro_f1']:.3f}", f"95% interval {low:.3f} to {high:.3f}"),
+        ("Validation F1", f"{document['validation']['macro_f1']:.3f}", f"{low:.3f} to {high:.3f}"),
         ("Test F1", f"{document['test']['macro_f1']:.3f}", "scored after the choice"),
         ("Median latency", milliseconds(document["latency_ms"]["p50"]), document["source"]),
         ("Duty cycle", percent(document["worst_duty_cycle"]), f"at worst, of a {document['stride_s']:g} s stride"),
         ("Peak RAM", megabytes(document["peak_rss_bytes"]), document["source"]),
         ("Bundle", megabytes(document["size_bytes"]), document["scheme"]),
     ]
-    verdict = [text.replace("`", "") for text in [wording.llm_verdict(document)] if text]
+    verdict = [text for text in [wording.llm_verdict(document)] if text]
     return Section(document["title"], [Tiles(tiles), *front, *verdict, wording.answer_facts(document), *notes])
 
 

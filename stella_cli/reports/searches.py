@@ -11,15 +11,17 @@ _MOST_RIVALS = 20
 
 def show_recommendation(answer: Document) -> None:
     if answer["candidates"]:
-        header, rows = wording.candidate_table(answer)
-        kept = [index for index, name in enumerate(header) if name not in ("Duty", "RAM")]
-        narrow = [[row[index] for index in kept] for row in rows[:_MOST_RIVALS]]
-        table(wording.caption(answer), [header[index] for index in kept], narrow)
+        header, rows = wording.candidate_table(answer, brief=True)
+        table(wording.caption(answer), header, rows[:_MOST_RIVALS])
     counts: Counter[str] = Counter()
     for row in answer["skipped"]:
         counts[row["reason"].split(":")[0].split(", at")[0].rstrip(".")] += row["points"]
     if counts:
-        line("Other points: " + "; ".join(f"{count} {reason}" for reason, count in counts.items()) + ".")
+        line(
+            "Other points: "
+            + "; ".join(f"{count} {reason[0].lower()}{reason[1:]}" for reason, count in counts.items())
+            + "."
+        )
     _close(answer)
     if "nearest" not in answer:
         line()

@@ -1,5 +1,7 @@
 """The sentences and tables of a sweep or a recommendation, shared by the terminal, the page and Markdown."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stella_cli.reports.profiling import latency, milliseconds, percent
@@ -29,7 +31,7 @@ def answer_facts(answer: Document) -> dict[str, object]:
     if paced:
         timing += f", {milliseconds(paced['latency_ms']['p50'])} at the stride (measured)"
     elif answer["source"] == "measured":
-        timing += " (measured; `stella profile` also times it at the stride)"
+        timing += " (measured; stella profile also times it at the stride)"
     return {
         "Input": f"{knob_text('window', knobs['window'])} at {knob_text('rate', knobs['rate'])}, "
         f"{knob_text('channels', knobs['channels'])}; a prediction every {answer['stride_s']:g} s",
@@ -55,7 +57,7 @@ def llm_verdict(answer: Document) -> str | None:
         f"{megabytes(plain['size_bytes'])}" + (f", {speed:.0f} times as fast" if speed >= 2 else "")
     )
     if plain["as_accurate"]:
-        return f"A model without an LLM is as accurate here: {figures}. `--model any` lets it win."
+        return f"A model without an LLM is as accurate here: {figures}. With --model any it can win."
     low, high = (100 * end for end in plain["lead_interval"])
     doubt = ", which may be noise" if low <= 0 else ""
     return f"The LLM adds {100 * plain['lead']:.1f} points of F1 ({low:+.1f} to {high:+.1f}{doubt}): {figures}."
@@ -84,32 +86,36 @@ def ranked(document: Document) -> list[Document]:
     )
 
 
-def candidate_table(document: Document) -> Table:
-    rows, varied = ranked(document), document["varied"]
-    shown = [name for name in varied if name not in (*_IN_MODEL_TITLE, "scheme")]
-    columns = {
+def candidate_table(document: Document, *, brief: bool = False) -> Table:
+    """A `brief` one fits a terminal beside its reasons."""
+    rows, sweep = ranked(document), document["kind"] == "sweep"
+    differing = [name for name in document["varied"] if len({row["knobs"][name] for row in rows}) > 1]
+    shown = [name for name in differing if name not in (*_IN_MODEL_TITLE, "scheme")]
+    columns: dict[str, Callable[[Document], str]] = {
         "Model": lambda row: row["model_title"],
-        **{heading(name): lambda row, name=name: _short(name, row["knobs"][name]) for name in shown},
+        **{heading(name): partial(_knob_cell, name) for name in shown},
         "Scheme": lambda row: row["scheme"],
     }
-    if document["kind"] == "sweep":
-        columns |= {"Samples": lambda row: str(row["samples"])} if {"window", "rate"} & set(varied) else {}
+    if sweep:
+        columns |= {"Samples": lambda row: str(row["samples"])} if {"window", "rate"} & set(shown) else {}
         columns["Accuracy"] = lambda row: f"{row['validation']['accuracy']:.3f}"
-    columns |= {
-        "Validation F1": lambda row: f1_text(row["validation"]),
-        "p50": latency,
-        "Duty": lambda row: percent(row["duty_cycle"]),
-        "RAM": lambda row: megabytes(row["peak_rss_bytes"]),
-        "Size": lambda row: megabytes(row["size_bytes"]),
-    }
+    columns["F1"] = lambda row: f"{row['validation']['macro_f1']:.3f}"
+    if not brief:
+        columns["95% interval"] = lambda row: "{:.3f} to {:.3f}".format(*row["validation"]["interval"])
     if any(row["validation"]["covered"] < 1 for row in rows):
         columns["Time covered"] = lambda row: f"{row['validation']['covered']:.1%}"
-    if any(row["power_w"] for row in rows):
+    columns["p50"] = lambda row: milliseconds(row["latency_ms"]["p50"])
+    if rows[0]["source"] == "estimated":
+        columns["Up to"] = lambda row: milliseconds(row["latency_ms"]["high"])
+    if not brief:
+        columns["RAM"] = lambda row: megabytes(row["peak_rss_bytes"])
+    columns["Size"] = lambda row: megabytes(row["size_bytes"])
+    if not brief and any(row["power_w"] for row in rows):
         columns["Power"] = lambda row: f"{row['power_w']:.3f} W" if row["power_w"] else ""
-    if document["kind"] == "sweep":
-        columns["Run"] = lambda row: row["run"]
+    if sweep:
+        columns |= {"Duty": lambda row: percent(row["duty_cycle"]), "Run": lambda row: row["run"]}
     if any(row["reason"] for row in rows):
-        columns["Note" if document["kind"] == "sweep" else "Why it lost"] = lambda row: row["reason"] or ""
+        columns["Note" if sweep else "Why it lost"] = lambda row: row["reason"] or ""
     return list(columns), [[cell(row) for cell in columns.values()] for row in rows]
 
 
@@ -122,11 +128,12 @@ def caption(document: Document) -> str:
     rows = document["candidates"]
     source = rows[0]["source"] if rows else "unknown"
     return (
-        f"{len(rows)} of {document['points']} points on {document['profile']}: F1 measured on validation data, "
-        f"with 95% intervals; costs {source} for {document['target']}"
+        f"{len(rows)} of {document['points']} points on {document['profile']}: "
+        f"F1 measured on validation data, costs {source} for {document['target']}"
     )
 
 
-def _short(name: str, value: Any) -> str:
+def _knob_cell(name: str, row: Document) -> str:
+    value = row["knobs"][name]
     plain = name in ("threads", "channels", "tower", "hold", "llm_depth")
     return str(value) if plain and value is not None else knob_text(name, value)

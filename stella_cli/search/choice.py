@@ -80,7 +80,7 @@ def why_lost(rival: Result, winner: Result | None, goal: Goal) -> str:
     if not rival.sound:
         return "quantizing lost too much accuracy"
     if winner is None or not goal.admits(rival.point):
-        return "for comparison; --model any lets it compete"
+        return "shown for comparison"
     gap, ratio = winner.score.macro_f1 - rival.score.macro_f1, goal.cost(rival) / goal.cost(winner)
     if gap > 0 and not within_noise(rival.score, winner.score):
         return f"F1 is {100 * gap:.1f} points lower"

@@ -5,7 +5,6 @@ A trial has met training and validation data only. Reading finished ones needs n
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,7 +15,7 @@ from stella_cli.artifacts import RUNS
 from stella_cli.compiling.compiler import Compiler
 from stella_cli.compiling.schemes import Request
 from stella_cli.config.profile import Profile
-from stella_cli.config.target import Target, load_target
+from stella_cli.config.target import Target
 from stella_cli.data.prepare import Prepared, prepare
 from stella_cli.models.backbone_source import pinned
 from stella_cli.runtime.errors import InputError, StellaError
@@ -214,23 +213,3 @@ class Trials:
                 return None
             self._found[key] = trial
         return self._found[key]
-
-
-def run_trials(
-    workspace: Workspace,
-    profiles: Sequence[Profile],
-    schemes: Sequence[str] = (),
-    target: Target | None = None,
-    cluster: str | None = None,
-    device: str = "auto",
-) -> list[dict[str | None, Trial]]:
-    """For each profile, its trained model under None and its compiled file under each scheme.
-
-    Shared first stages are trained once. Every job is tried before the first failure is raised.
-    """
-    with closing(Trials(workspace, target or load_target(), cluster, device)) as trials:
-        trials.fetch_backbones(profiles)
-        trials.finish((profile, schemes) for profile in profiles)
-        for error in trials.errors.values():
-            raise error
-        return [{s: trial for s in (None, *schemes) if (trial := trials.find(profile, s))} for profile in profiles]

@@ -7,6 +7,7 @@ import pytest
 
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.search import trials
+from tests.devices.conftest import board  # noqa: F401
 
 
 def test_the_answer_is_a_stella_bundle_with_the_linear_head_beside_it(searched):
@@ -50,6 +51,22 @@ def test_an_estimate_must_hold_at_its_pessimistic_end(again, searched):
     assert "--max-latency" in json.loads(outcome.out)["nearest"]["reason"]
 
 
+def test_power_is_bounded_where_the_target_states_it(again, searched):
+    watts = searched.answer["power_w"]
+    assert again("--max-power", f"{1.1 * watts}W", "--optimize", "energy", "--json").json["power_w"] <= 1.1 * watts
+    outcome = again("--max-power", "1W")
+    assert (outcome.code, "over --max-power 1 W" in outcome.err) == (3, True)
+
+
+def test_a_host_replaces_estimates_with_measurements_and_the_deploy_command_works(again, stella, board):  # noqa: F811
+    board.python = sys.executable
+    answer = again(*board.options, "--window", "1s", "--scheme", "int8", "--stride", "10ms", "--json").json
+    assert {row["source"] for row in answer["candidates"]} == {"measured"}
+    assert (answer["host"], answer["new_trials"], answer["paced"]["stride_s"]) == ("ssh://board", 0, 0.01)
+    assert stella(*shlex.split(answer["deploy"])[1:]).code == 0
+    assert (board.home / "stella/current/model.onnx").is_file()
+
+
 def test_when_nothing_fits_the_advice_leads_to_an_answer(again):
     outcome = again("--max-size", "10kB")
     assert outcome.code == 3
@@ -80,15 +97,14 @@ def test_points_are_ruled_out_by_cost_before_any_training(stella, workspace, tin
     assert any("ruled out before training: size" in row["reason"] for row in json.loads(outcome.out)["skipped"])
 
 
-def test_looser_limits_reopen_the_search_and_the_same_ones_do_not(again, searched):
+def test_looser_limits_reopen_the_search_and_the_same_ones_do_not(again):
     def ask(*limits):
         outcome = again("--window", "1s,2s,90s", *limits, "--json")  # the last is too long, but makes a new space
         return outcome.code, "Searching" in outcome.err
 
-    window = f"{searched.answer['knobs']['window']}s"
     assert ask("--max-size", "10kB") == (3, True)
-    assert ask("--max-window", window) == (0, True)
-    assert ask("--max-window", window) == (0, False)
+    assert ask() == (0, True)
+    assert ask() == ask("--max-size", "10MB") == (0, False)
 
 
 def test_a_poor_first_stage_is_never_aligned(again, searched, monkeypatch):
