@@ -39,6 +39,8 @@ class FrontEnd(nn.Module):
 
 def export_front_end(workspace: Workspace, run: Run, target: Target) -> dict[str, Any]:
     spec = run.profile.model
+    if "personal" in run.record:
+        raise InputError(f"Run {run.id} is personal, and a front end has no retrieval.", "Leave out --front-end.")
     if not spec.uses_llm or spec.llm_depth or spec.llm_tuning != "frozen":
         raise InputError(
             f"Run {run.id} does not use a whole, unchanged LLM, so a hosted one cannot stand in for it.",

@@ -13,7 +13,7 @@ from stella_cli.runtime.engines import open_engine
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 # Raw sensor units can pass fp16's range, and the order of labels rests on the scores' last digits.
-_FLOAT32_PARTS = ("tower/conditioning", "head")
+_FLOAT32_PARTS = ("tower/conditioning", "head", "knowledge")
 _VOCABULARY = "head/vocabulary"
 # The statistics of a norm that is spelt out; LayerNormalization keeps its own in float32.
 _STATISTICS = ("ReduceMean", "Sqrt", "Reciprocal")
@@ -55,11 +55,14 @@ def peaks(model: ir.Model, windows: np.ndarray) -> dict[str, float]:
     computed = (value for node in probe.graph for value in node.outputs)
     probe.graph.outputs.extend([v for v in computed if v.dtype == _FLOAT and not v.is_graph_output()])
     found: dict[str, float] = {}
+    state = {str(value.name): np.zeros([1, *value.shape[1:]], np.float32) for value in model.graph.inputs[1:]}  # type: ignore[index]
     with tempfile.TemporaryDirectory() as folder:
         ir.save(probe, path := Path(folder, "probe.onnx"), external_data="weights")
         with closing(open_engine(path, optimize=False)) as engine:
             for window in windows:
-                for name, tensor in engine.run({"window": window[None]}).items():
+                outputs = engine.run({"window": window[None], **state})
+                state = {name: outputs[f"next_{name}"] for name in state}
+                for name, tensor in outputs.items():
                     found[name] = max(found.get(name, 0), float(np.abs(tensor).max(initial=0)))
     return found
 

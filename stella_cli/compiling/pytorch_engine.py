@@ -11,7 +11,7 @@ from torch import Tensor
 
 from stella_cli.artifacts import RUNS
 from stella_cli.compiling.untrained import model_of
-from stella_cli.models.classifier import Classifier, Prediction
+from stella_cli.models.classifier import Classifier
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.engines import default_threads
 from stella_cli.runtime.errors import InputError
@@ -47,7 +47,7 @@ def narrow_to_half(model: Classifier) -> None:
     for path, module in model.named_modules():
         if path in ("llm", "head.vocabulary"):
             module.half()
-            module.register_forward_pre_hook(lambda _, inputs: inputs[0].half())
+            module.register_forward_pre_hook(lambda _, inputs: tuple(x if x is None else x.half() for x in inputs))
 
 
 class PyTorchEngine:
@@ -62,10 +62,14 @@ class PyTorchEngine:
         if half:
             narrow_to_half(model.eval())
         self._model, self._device = model.eval().to(device), device
-        self._window = torch.zeros(1, *window_shape, pin_memory=on_gpu)
+        self.state_shape = model.state_shape
+        shapes: dict[str, tuple[int, ...]] = {"window": window_shape} | (
+            {"state": model.state_shape} if model.state_shape else {}
+        )
+        self._inputs = {name: torch.zeros(1, *shape, pin_memory=on_gpu) for name, shape in shapes.items()}
         self._outputs = {
             name: torch.zeros(value.shape, pin_memory=on_gpu)
-            for name, value in zip(Prediction._fields, self._predict(), strict=True)
+            for name, value in zip(model.outputs, self._predict(), strict=True)
         }
         self.device_ms: deque[float] = deque(maxlen=_TIMES_KEPT)  # of the latest runs, between CUDA events
         self._launch = self._captured() if on_gpu else self.step
@@ -73,7 +77,8 @@ class PyTorchEngine:
         self.runtime = f"PyTorch {torch.__version__}" + (f" on {torch.cuda.get_device_name()}" if on_gpu else "")
 
     def run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        self._window.numpy()[...] = inputs["window"]
+        for name, buffer in self._inputs.items():
+            buffer.numpy()[...] = inputs.get(name, 0)  # a missing state is empty
         self._launch()
         return {name: value.numpy().copy() for name, value in self._outputs.items()}
 
@@ -87,7 +92,7 @@ class PyTorchEngine:
 
     @torch.no_grad()
     def _predict(self) -> tuple[Tensor, ...]:
-        return self._model(self._window.to(self._device, non_blocking=True))
+        return self._model(*(buffer.to(self._device, non_blocking=True) for buffer in self._inputs.values()))
 
     def _captured(self) -> Callable[[], None]:
         side = torch.cuda.Stream()

@@ -58,9 +58,8 @@ class Untrained:
         from stella_cli.compiling.builder import GraphBuilder
 
         noise = _noise(self.signature)
-        return GraphBuilder(
-            random_model(self.profile.model, self.signature), Prepared(self.signature, *[noise] * 3, "", "")
-        )
+        data = Prepared(self.signature, train=noise, validation=noise, test=noise, fingerprint="", held_out="")
+        return GraphBuilder(random_model(self.profile.model, self.signature), data)
 
     def bundle(self, scheme: str | None, target: Target) -> Bundle:
         """By default in the target's first choice of scheme."""
