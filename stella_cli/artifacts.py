@@ -11,6 +11,7 @@ from stella_cli.workspace import Workspace, read_json
 
 RUNS = "runs"
 BUNDLES = "bundles"
+CANDIDATES = "cache/candidates"
 RECORD_FILE = "run.json"
 
 
@@ -55,9 +56,8 @@ def inventory(workspace: Workspace) -> dict[str, Any]:
 def _run_row(folder: Path) -> dict[str, Any]:
     record = read_json(folder / RECORD_FILE)
     window_s = record["signature"]["window_samples"] / record["signature"]["rate_hz"]
-    return {"run": record["id"], "window_s": window_s} | {
-        key: record[key] for key in ("profile", "model", "parent", "validation", "created")
-    }
+    row = {"run": record["id"], "window_s": window_s, "model": record["model"] + ", personal" * ("personal" in record)}
+    return row | {key: record[key] for key in ("profile", "parent", "validation", "created")}
 
 
 def _bundle_row(folder: Path) -> dict[str, Any]:

@@ -116,10 +116,13 @@ class Workspace:
         finally:
             lock.release()
 
-    def entry(self, kind: str, key: str, build: Callable[[Path], object], *, resumable: bool = False) -> Path:
+    def entry(
+        self, kind: str, key: str, build: Callable[[Path], object], *, resumable: bool = False, private: bool = False
+    ) -> Path:
         """The folder `<kind>/<key>`, made by `build(draft_folder)` unless it already exists.
 
         A resumable build finds what an interrupted one left in its draft folder; any other starts empty.
+        A private entry can be read by its owner alone.
         """
         folder = self.root / kind / key
         if folder.is_dir():
@@ -130,12 +133,14 @@ class Workspace:
             draft = self.folder("partial", kind) / key
             if not resumable:
                 shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir(exist_ok=True)
+            draft.mkdir(0o700 if private else 0o777, exist_ok=True)
             try:
                 build(draft)
                 for path in draft.rglob("*"):
                     if path.is_file():
                         _flush(path)
+                        if private:  # so that it stays private in a copy that keeps modes
+                            path.chmod(0o600)
                 draft.rename(self.folder(kind) / key)
             finally:
                 if not resumable:

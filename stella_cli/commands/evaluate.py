@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from stella_cli.commands.options import DataOption, JsonOption, WorkspaceOption, emit
+from stella_cli.commands import streaming
+from stella_cli.commands.options import DataOption, JsonOption, StrideOption, WorkspaceOption, emit
 from stella_cli.commands.reading import ColumnsOption, FileRateOption, RenameOption, UnitsOption, reading
 
 
@@ -11,6 +12,16 @@ def evaluate(
         str | None, typer.Argument(metavar="[RUN|BUNDLE]", help="An id or a folder. Default: the newest run.")
     ] = None,
     data: DataOption = None,
+    stream: Annotated[
+        bool, typer.Option("--stream", help="Score false alarms, delay and rejection, as if live.")
+    ] = False,
+    stride: StrideOption = None,
+    smooth: streaming.SmoothOption = None,
+    min_confidence: streaming.MinConfidenceOption = None,
+    reject_unfamiliar: streaming.RejectUnfamiliarOption = False,
+    leave_out: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Train without this activity, and score its rejection.")
+    ] = None,
     rate: FileRateOption = None,
     columns: ColumnsOption = None,
     rename: RenameOption = None,
@@ -20,7 +31,8 @@ def evaluate(
 ) -> None:
     """Score a run or a bundle, per class and per subject.
 
-    It is scored on its own held-out subjects, or with --data on every labelled window there.
+    It is scored on its own held-out subjects, or with --data on every labelled window there. The options from
+    --stride to --leave-out imply --stream.
 
     Example: stella evaluate --data new-recordings.csv
     """
@@ -29,4 +41,12 @@ def evaluate(
     from stella_cli.workspace import Workspace
 
     other = reading(data, rate, columns, rename, units) if data else None
+    if stream or stride or smooth or min_confidence or reject_unfamiliar or leave_out:
+        from stella_cli.reports.streaming import show_stream_scores
+        from stella_cli.runtime.decisions import Rules
+        from stella_cli.search.streaming import evaluate_stream
+
+        rules = Rules(smooth or 0, min_confidence or 0, reject_unfamiliar)
+        result = evaluate_stream(Workspace.open(workspace), model, other, rules, stride, leave_out)
+        return emit(result, as_json, show_stream_scores)
     emit(evaluation.evaluate(Workspace.open(workspace), model, other), as_json, show_evaluation)

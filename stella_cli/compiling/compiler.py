@@ -5,6 +5,7 @@ A *candidate* is a bundle in the workspace's cache that has met validation data 
 """
 
 import dataclasses
+import json
 import shutil
 from collections.abc import Callable
 from functools import cached_property
@@ -13,12 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stella_cli.artifacts import BUNDLES
+from stella_cli.artifacts import BUNDLES, CANDIDATES
 from stella_cli.compiling.golden import golden_cases
 from stella_cli.compiling.loadable import require_scheme
 from stella_cli.compiling.schemes import Request
 from stella_cli.config.target import Target
 from stella_cli.progress import log
+from stella_cli.runtime import knowledge
 from stella_cli.runtime.bundle import MODEL_FILE, Bundle, Manifest
 from stella_cli.runtime.errors import ConstraintError, InputError
 from stella_cli.training.evaluation import graph_outputs
@@ -29,7 +31,6 @@ from stella_cli.workspace import Workspace, file_sha256, key_of
 if TYPE_CHECKING:
     from stella_cli.compiling.builder import GraphBuilder
 
-_CANDIDATES = "cache/candidates"
 _EXPORT_TOLERANCE = 2e-3  # on scores, which are log-probabilities
 
 
@@ -47,6 +48,12 @@ class Compiler:
         data = self.run.data(self.workspace)
         return GraphBuilder(load_model(self.run), data)
 
+    @cached_property
+    def familiar(self) -> dict[str, Any]:
+        from stella_cli.compiling.familiar import familiar_region
+
+        return familiar_region(self.builder.model, self.builder.data)
+
     def bundle(self, request: Request, target: Target, stride_s: float | None = None) -> Bundle:
         return publish(
             self.workspace, self.candidate(request, target), stride_s or self.run.profile.window.stride, self.run
@@ -60,14 +67,17 @@ class Compiler:
                 f"Use --scheme {request.scheme.removesuffix('-llm')}.",
             )
         key = key_of(self.run.id, self.run.record["weights_sha256"], dataclasses.asdict(request), target.model_dump())
-        return _whole_bundle(self.workspace, _CANDIDATES, key, lambda draft: self._build(draft, request, target))
+        return _whole_bundle(
+            self.workspace, CANDIDATES, key, lambda draft: self._build(draft, request, target), self.run.is_personal
+        )
 
     def _build(self, folder: Path, request: Request, target: Target) -> None:
         from stella_cli.compiling.gate import Gate
 
         run, path = self.run, folder / MODEL_FILE
         with self.workspace.machine():
-            verdict = Gate(run, self.builder, request, target, folder).verdict()
+            room = request.max_size and request.max_size - len(json.dumps(self.familiar))
+            verdict = Gate(run, self.builder, dataclasses.replace(request, max_size=room), target, folder).verdict()
             attempt = verdict.attempt
             attempt.path.rename(path)
             np.save(folder / VALIDATION_FILE, attempt.scores)
@@ -89,6 +99,7 @@ class Compiler:
             model_bytes=path.stat().st_size,
             model_sha256=file_sha256(path),
             golden=golden,
+            familiar=self.familiar,
             target=target.name,
             model=model_facts(run),
             accuracy={"validation": summary(self.builder.data.validation, attempt.scores)},
@@ -108,12 +119,12 @@ class Compiler:
 
 def model_facts(run: Run) -> dict[str, Any]:
     spec = run.profile.model
-    facts = {"family": spec.family, "title": spec.title, "parameters": run.record["parameters"]}
+    facts = {"family": spec.family, "title": run.title, "parameters": run.record["parameters"]}
     if spec.uses_llm:
         facts |= spec.model_dump(include={"layout", "tokens", "label_text", "revision", "llm_depth"})
         # A local folder's path is this machine's business, not the device's.
         facts["backbone"] = Path(spec.backbone).name if Path(spec.backbone).is_absolute() else spec.backbone
-    return facts | {"weights_sha256": run.record["weights_sha256"]}
+    return facts | run.record.get("model_facts", {}) | {"weights_sha256": run.record["weights_sha256"]}
 
 
 def publish(workspace: Workspace, candidate: Bundle, stride_s: float, run: Run) -> Bundle:
@@ -133,7 +144,8 @@ def publish(workspace: Workspace, candidate: Bundle, stride_s: float, run: Run) 
             shutil.copyfile(candidate.model_path, draft / MODEL_FILE)
         dataclasses.replace(manifest, stride_s=stride_s, accuracy=manifest.accuracy | {"test": test}).write(draft)
 
-    bundle = _whole_bundle(workspace, BUNDLES, key_of(candidate.folder.name, manifest.model_sha256, stride_s), build)
+    key = key_of(candidate.folder.name, manifest.model_sha256, stride_s)
+    bundle = _whole_bundle(workspace, BUNDLES, key, build, run.is_personal)
     bundle.folder.touch()
     return bundle
 
@@ -165,9 +177,11 @@ def require_gate(bundle: Bundle) -> None:
         )
 
 
-def _whole_bundle(workspace: Workspace, kind: str, key: str, build: Callable[[Path], None]) -> Bundle:
+def _whole_bundle(
+    workspace: Workspace, kind: str, key: str, build: Callable[[Path], None], private: bool = False
+) -> Bundle:
     """The entry, built again if it has been damaged since it was written."""
-    folder = workspace.entry(kind, key, build)
+    folder = workspace.entry(kind, key, build, private=private)
     try:
         bundle = Bundle.open(folder)
         if file_sha256(bundle.model_path) == bundle.manifest.model_sha256:
@@ -175,5 +189,11 @@ def _whole_bundle(workspace: Workspace, kind: str, key: str, build: Callable[[Pa
     except InputError:
         pass
     log.warning("%s is damaged, so it is being built again.", folder)
+    enrolled, aside = folder / knowledge.FOLDER, workspace.folder("partial") / f"{key}-{knowledge.FOLDER}"
+    if enrolled.is_dir():  # a wearer's enrolments cannot be built again
+        enrolled.rename(aside)
     workspace.discard(kind, key)
-    return Bundle.open(workspace.entry(kind, key, build))
+    workspace.entry(kind, key, build, private=private)
+    if aside.is_dir():
+        aside.rename(enrolled)
+    return Bundle.open(folder)

@@ -9,8 +9,9 @@ from stella_cli.profiling.connection import RUNTIME_PACKAGE, connect, runtime_so
 from stella_cli.profiling.measure import check_placement
 from stella_cli.profiling.model_file import ModelFile
 from stella_cli.profiling.plan import Plan
-from stella_cli.progress import task
+from stella_cli.progress import log, task
 from stella_cli.runtime.errors import InputError
+from stella_cli.runtime.knowledge import Knowledge
 from stella_cli.workspace import key_of
 
 DEVICE_FOLDER = "~/stella"
@@ -25,10 +26,8 @@ from {package} import engines, runner
 
 ENGINE = {engine!r}
 
-release = Path(__file__).resolve().parent
-knowledge = release.parent.parent / "knowledge"  # beside the releases, so that enrolments outlive them
-arguments = [str(release), "--knowledge", str(knowledge), *sys.argv[1:]]
-sys.exit(runner.main(arguments, functools.partial(engines.open_engine, **ENGINE)))
+bundle = str(Path(__file__).resolve().parent)
+sys.exit(runner.main([bundle, *sys.argv[1:]], functools.partial(engines.open_engine, **ENGINE)))
 '''
 
 
@@ -56,7 +55,11 @@ def deploy(model: ModelFile, target: Target, plan: Plan, folder: str | None) -> 
     with connect(plan.host, python, plan.timeout_s) as agent:
         job = plan.loading(model, checker) | {"folder": agent.place(model), "trace": not checker.on_cpu}
         with task("Verifying the golden outputs"):
-            done = agent.ask("install", approve, home=home, key=key_of(hashes), hashes=hashes, scripts=scripts, job=job)
+            files = {"key": key_of(hashes), "hashes": hashes, "scripts": scripts}
+            private = bool(model.bundle and model.bundle.manifest.is_personal)
+            done = agent.ask("install", approve, home=home, job=job, private=private, **files)
+    if model.bundle and Knowledge(model.bundle).listing()["enrolled"]:
+        log.info("What is enrolled here stays here. Enrol there with `run.py --enrol LABEL`.")
     return {
         "bundle": str(model.path.parent),
         **model.origin,

@@ -119,7 +119,7 @@ class Agent:
         self._link.receive(self._timeout_s)
 
     def install(
-        self, home: str, key: str, hashes: dict[str, str], scripts: dict[str, str], job: dict[str, Any]
+        self, home: str, key: str, hashes: dict[str, str], scripts: dict[str, str], job: dict[str, Any], private: bool
     ) -> dict[str, Any]:
         """Copy a cached model and `scripts` into a release and verify it. Nothing uses it until `switch`."""
         root, source = Path(home).expanduser().resolve(), Path(job["folder"])
@@ -140,6 +140,7 @@ class Agent:
                 folder = release if release.exists() else draft
                 if folder == draft:
                     store.fill(draft, hashes, chunks_of)
+                    draft.chmod(0o700 if private else 0o755)
                 verified = self.work(**{**job, "job": "verify", "folder": str(folder)})
                 self._link.send(verified=verified)
                 self._link.receive(self._timeout_s)  # stella has the last word, and is still there

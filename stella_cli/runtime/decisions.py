@@ -61,7 +61,8 @@ class Decider:
         """The label, its confidence and the probabilities. For "unknown", the confidence is the best label's."""
         self._recent.append((odds, similarity))
         if (count := len(self._recent)) > 1:
-            odds, similarity = (sum(column) / count for column in zip(*self._recent))
+            odds = np.add.reduce([past for past, _ in self._recent]) / count
+            similarity = sum(past for _, past in self._recent) / count
         best = int(odds.argmax())
         doubtful = odds[best] < self._min_confidence or similarity < self._least_similarity
         return UNKNOWN if doubtful else labels[best], float(odds[best]), odds

@@ -60,8 +60,9 @@ class Enrolment(Stream):
                 f"The recording of {label!r} has no {self.manifest.window_s:g} s without a gap, as a window needs.",
                 "Record the activity for longer; 10 s is a good start.",
             )
+        known = {label_key(name): name for name in self.manifest.labels}
+        label, new = known.get(label_key(label), label), label_key(label) not in known
         self.knowledge.add(label, windows, self._scorer.embed(windows), seconds)
-        new = label_key(label) not in map(label_key, self.manifest.labels)
         return {"label": label, "seconds": seconds, "windows": len(windows), "new_activity": new}
 
     def _start_over(self) -> None:

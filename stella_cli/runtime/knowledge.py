@@ -16,6 +16,7 @@ import numpy as np
 
 from .bundle import Bundle
 from .errors import InputError
+from .store import CURRENT, RELEASES
 
 FOLDER = "knowledge"
 _UNREADABLE = (OSError, ValueError, LookupError, EOFError, zipfile.BadZipFile)
@@ -26,9 +27,16 @@ def label_key(label: str) -> str:
     return " ".join(label.replace("_", " ").casefold().split())
 
 
+def _usual_folder(bundle: Path) -> Path:
+    """In the bundle; or, for a deployed one, beside the releases, so that enrolments outlive them."""
+    release = bundle.resolve()
+    deployed = release.parent.name == RELEASES and (release.parent.parent / CURRENT).is_symlink()
+    return (release.parent.parent if deployed else bundle) / FOLDER
+
+
 class Knowledge:
     def __init__(self, bundle: Bundle, folder: str | Path | None = None) -> None:
-        self.folder = Path(folder or bundle.folder / FOLDER)
+        self.folder = Path(folder or _usual_folder(bundle.folder))
         self._name = str(self.folder)
         self.manifest = manifest = bundle.manifest
         self._takes = [manifest.channels, manifest.units, manifest.rate_hz, manifest.window_samples]

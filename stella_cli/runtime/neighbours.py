@@ -9,9 +9,11 @@ import numpy as np
 from .bundle import Manifest
 from .knowledge import label_key
 
-_K = 9
-_TEMPERATURE = 0.02  # a neighbour this much less similar counts 1/e as much
-_VOTE_SHARE = 0.8  # enough for a new activity to overrule a confident model
+_SHARPNESS = 4  # an activity's share falls with this power of its distance
+_PRIOR = 0.2  # added to the model's probability of each enrolled activity, so that neighbours can overrule it
+_NEAR = 0.6  # of the distance to any other activity: an enrolled window this near takes half of what they had
+_NO_DISTANCE = 1e-3
+_FAR = 3.0  # further than any two directions
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
@@ -19,33 +21,39 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
 
 
 class Neighbours:
-    """The centres of activities that were not enrolled compete with the enrolled windows, and vote as the model does.
-    Otherwise one enrolled activity would be everything's nearest neighbour."""
+    """Enrolled activities share out their probability by their nearest neighbours. They take from the others only
+    when they are clearly nearer than those others' centres; else one enrolment would be everything's neighbour."""
 
     def __init__(self, manifest: Manifest, enrolled: Sequence[tuple[str, np.ndarray]]) -> None:
         self.labels = list(manifest.labels)
         index = {label_key(label): number for number, label in enumerate(self.labels)}
-        voters: list[int] = []
+        owners: list[int] = []
         for label, embeddings in enrolled:
             if index.setdefault(label_key(label), len(self.labels)) == len(self.labels):
                 self.labels.append(label)
-            voters += [index[label_key(label)]] * len(embeddings)
-        self.enrolled = len(voters)
-        own, self._model = set(voters), len(self.labels)
-        voters += [label if label in own else self._model for label in manifest.familiar.get("labels", ())]
+            owners += [index[label_key(label)]] * len(embeddings)
+        self.entries, count = len(owners), len(self.labels)
+        self._enrolled = np.isin(np.arange(count), owners)
         rows = [embeddings for _, embeddings in enrolled]
         rows += [np.array(manifest.familiar["centres"])] if manifest.familiar else []
-        self._keys = unit_rows(np.concatenate(rows)) if rows else np.empty((0, 0), np.float32)
-        self._voters = np.array(voters, np.intp)
+        # Rows are sorted into groups: each label's enrolled windows, and then each label's centres.
+        groups = np.array(owners + [count + label for label in manifest.familiar.get("labels", ())], np.intp)
+        order = groups.argsort(kind="stable")
+        self._keys = unit_rows(np.concatenate(rows))[order] if rows else np.empty((0, 0), np.float32)
+        self._groups, self._firsts = np.unique(groups[order], return_index=True)
 
     def consult(self, odds: np.ndarray, embedding: np.ndarray) -> tuple[np.ndarray, float]:
         """The model's probabilities after the vote, and the similarity of the nearest neighbour."""
-        similarity = self._keys @ (embedding / np.float32(max(float(embedding @ embedding) ** 0.5, 1e-12)))
-        best = float(similarity.max())
-        if not self.enrolled:
-            return odds, best
-        nearest = similarity.argpartition(-min(_K, len(similarity)))[-_K:]
-        weights = np.exp((similarity[nearest] - best) / _TEMPERATURE, dtype=np.float64)
-        vote = np.bincount(self._voters[nearest], weights * (_VOTE_SHARE / weights.sum()), self._model + 1)
-        vote[: len(odds)] += odds * (1 - _VOTE_SHARE + vote[-1])
-        return vote[:-1], best
+        length = max(float(embedding @ embedding) ** 0.5, 1e-12)
+        similarity = np.maximum.reduceat(self._keys @ embedding, self._firsts) / length
+        if not self.entries:
+            return odds, float(similarity.max())
+        distances = np.full(2 * len(self.labels), _FAR)
+        distances[self._groups] = 1 + _NO_DISTANCE - similarity
+        own, centres = distances.reshape(2, -1)
+        after, enrolled = np.zeros(len(self.labels)), self._enrolled
+        after[: len(odds)] = odds
+        shares = enrolled * (after + _PRIOR) / np.minimum(own, centres) ** _SHARPNESS
+        taken = 1 / (1 + (own.min() / (_NEAR * centres.min(where=~enrolled, initial=_FAR))) ** (2 * _SHARPNESS))
+        after *= ~enrolled * (1 - taken)
+        return after + shares * ((1 - after.sum()) / shares.sum()), float(similarity.max())

@@ -11,6 +11,8 @@ from .engines import Engine
 from .errors import InputError
 
 _BATCH = 32
+_PROBES = 5
+_ALIGNMENT = 64  # bytes
 
 
 class Scorer:
@@ -20,6 +22,9 @@ class Scorer:
         shape = bundle.manifest.model.get("state_shape")
         self._state = np.zeros((1, *shape), np.float32) if shape else None
         self._batches_agree: bool | None = None
+        values = max(self.batch, _PROBES) * len(bundle.manifest.channels) * bundle.manifest.window_samples
+        memory = np.empty(4 * values + _ALIGNMENT, np.uint8)
+        self._buffer = memory[-memory.ctypes.data % _ALIGNMENT :][: 4 * values].view(np.float32)
 
     def run(self, windows: np.ndarray, first: Iterable[bool]) -> dict[str, np.ndarray]:
         """The outputs for up to `batch` windows. A model with memory forgets its past at each that is `first`."""
@@ -49,21 +54,38 @@ class Scorer:
 
         Some kernels add in another order for one window, and a quantized model magnifies that last bit.
         """
+        if len(windows) > 1 and self._batches_agree is None:
+            manifest = self.bundle.manifest
+            noise = np.random.default_rng(0).normal(
+                manifest.channel_mean, manifest.channel_std, (_PROBES, *windows.shape[:0:-1])
+            )
+            probes = np.ascontiguousarray(
+                noise.transpose(0, 2, 1), np.float32
+            )  # a still wearer would hide a difference
+            together, alone = self._together(probes), self._one_by_one(probes)
+            self._batches_agree = all(np.array_equal(together[name], alone[name]) for name in alone)
         if len(windows) == 1 or self._batches_agree:
-            return self.engine.run({"window": windows})
-        if self._batches_agree is None:
-            together, alone = self.engine.run({"window": windows}), self.engine.run({"window": windows[-1:]})
-            self._batches_agree = all(np.array_equal(together[name][-1:], alone[name]) for name in alone)
-            if self._batches_agree:
-                return together
-        return _stacked([self.engine.run({"window": window[None]}) for window in windows])
+            return self._together(windows)
+        return self._one_by_one(windows)
+
+    def _aligned(self, windows: np.ndarray) -> np.ndarray:
+        """A copy at a fixed address, since the order in which some kernels add depends on their input's alignment."""
+        copy = self._buffer[: windows.size].reshape(windows.shape)
+        copy[...] = windows
+        return copy
+
+    def _together(self, windows: np.ndarray) -> dict[str, np.ndarray]:
+        return self.engine.run({"window": self._aligned(windows)})
+
+    def _one_by_one(self, windows: np.ndarray) -> dict[str, np.ndarray]:
+        return _stacked([self._together(window[None]) for window in windows])
 
     def _in_order(self, windows: np.ndarray, first: Iterable[bool]) -> dict[str, np.ndarray]:
         results = []
         for window, forget in zip(windows, first):
             assert self._state is not None
             state = np.zeros_like(self._state) if forget else self._state
-            results.append(self.engine.run({"window": window[None], "state": state}))
+            results.append(self.engine.run({"window": self._aligned(window[None]), "state": state}))
             self._state = results[-1].pop("next_state").copy()  # an engine may reuse its buffers
         return _stacked(results)
 

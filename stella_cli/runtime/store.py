@@ -33,7 +33,7 @@ def holds(folder: Path, hashes: dict[str, str]) -> bool:
 
 @contextlib.contextmanager
 def draft_in(parent: Path, size_bytes: int) -> Iterator[Path]:
-    """An empty folder, which is removed unless the block renames it."""
+    """An empty private folder, which is removed unless the block renames it."""
     parent.mkdir(parents=True, exist_ok=True)
     for old in parent.glob(_DRAFT + "*"):  # left by a power cut
         if time.time() - old.stat().st_mtime > _ABANDONED_S:
@@ -46,7 +46,6 @@ def draft_in(parent: Path, size_bytes: int) -> Iterator[Path]:
         )
     draft = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=parent))
     try:
-        draft.chmod(0o755)
         yield draft
     finally:
         shutil.rmtree(draft, ignore_errors=True)

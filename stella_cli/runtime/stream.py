@@ -13,7 +13,7 @@ from __future__ import annotations
 import logging
 import math
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, Sequence, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from .scale import ScaleCheck
 from .scorer import Scorer
 from .windower import Window, Windower
 
+_Self = TypeVar("_Self", bound="Stream")
 _CHUNK_ROWS = 8192
 _FEW_ROWS = 32  # a push of no more is cheaper taken a sample at a time
 
@@ -41,7 +42,7 @@ def _checked_stride(manifest: Manifest, stride_s: float | None) -> float:
     if manifest.model.get("state_shape"):
         if stride_s is not None and not abs(stride_s - manifest.window_s) * manifest.rate_hz < 0.5:
             raise InputError(
-                f"This model remembers back-to-back windows, so its stride is {manifest.window_s:g} s, not {stride_s:g}.",
+                f"This model remembers back-to-back windows, so its stride can only be {manifest.window_s:g} s.",
                 "Leave out --stride, or train it with another --window.",
             )
         return manifest.window_s
@@ -144,7 +145,7 @@ class Stream:
     def close(self) -> None:
         self.engine.close()
 
-    def __enter__(self) -> Stream:
+    def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -224,7 +225,7 @@ class Stream:
         probabilities = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
         probabilities /= probabilities.sum(axis=1, keepdims=True)
         neighbours, names = self._current_neighbours(), self.manifest.model.get("scenarios")
-        searching = neighbours.enrolled or self.rules.reject_unfamiliar
+        searching = neighbours.entries or self.rules.reject_unfamiliar
         predictions = []
         for row, (start_s, _, first) in enumerate(batch):
             odds, similarity, embedding = probabilities[row], 1.0, None if embeddings is None else embeddings[row]

@@ -184,7 +184,7 @@ def test_batches_are_used_only_where_they_change_nothing(bundle, drift):
     alone = [each.confidence for row in range(600) for each in stream.push(VALUES[row], TIMES[row])]
     sizes.clear()
     assert [each.confidence for each in Stream(bundle, stride_s=0.12, engine=Engine()).push(VALUES, TIMES)] == alone
-    assert sizes[2] == (1 if drift else 32)
+    assert (32 in sizes) == (not drift)
 
 
 def test_misuse_is_explained(bundle):

@@ -1,6 +1,6 @@
 """What streaming costs besides the model, its memory over a day, and how soon `stella predict` answers.
 
-python benchmarks/data_streaming.py BUNDLE
+python benchmarks/live_streaming.py BUNDLE
 """
 
 import argparse
@@ -14,7 +14,10 @@ import numpy as np
 import psutil
 
 from stella_cli.runtime.bundle import Bundle
+from stella_cli.runtime.decisions import Rules
 from stella_cli.runtime.stream import Stream
+
+EVERY_RULE = Rules(smooth_s=3, min_confidence=0.5, reject_unfamiliar=True)
 
 
 class NoModel:
@@ -22,11 +25,12 @@ class NoModel:
 
     fixed_batch = None
 
-    def __init__(self, labels: int) -> None:
-        self.labels = labels
+    def __init__(self, bundle: Bundle) -> None:
+        self.labels, self.embedding = len(bundle.manifest.labels), np.float32(bundle.manifest.familiar["centres"][:1])
 
     def run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {"scores": np.zeros((len(inputs["window"]), self.labels), dtype=np.float32)}
+        count = len(inputs["window"])
+        return {"scores": np.zeros((count, self.labels), np.float32), "embedding": self.embedding.repeat(count, 0)}
 
 
 def samples(bundle: Bundle, seconds: float, rate_hz: float) -> tuple[np.ndarray, np.ndarray]:
@@ -35,14 +39,14 @@ def samples(bundle: Bundle, seconds: float, rate_hz: float) -> tuple[np.ndarray,
     return values.astype(np.float32), (np.arange(rows) + random.uniform(-0.2, 0.2, rows)) / rate_hz
 
 
-def overhead_ms(bundle: Bundle, rate_hz: float, rows_per_push: int) -> float:
+def overhead_ms(bundle: Bundle, rate_hz: float, rows_per_push: int, rules: Rules | None = None) -> float:
     values, times = samples(bundle, 600, rate_hz)
     if rows_per_push == 1:
         pushes = list(zip(values.tolist(), times.tolist(), strict=True))
     else:
         edges = range(rows_per_push, len(times), rows_per_push)
         pushes = list(zip(np.split(values, edges), np.split(times, edges), strict=True))
-    stream = Stream(bundle, stride_s=1, engine=NoModel(len(bundle.manifest.labels)))
+    stream = Stream(bundle, stride_s=1, rules=rules, engine=NoModel(bundle))
     began, windows = time.perf_counter(), 0
     for push in pushes:
         windows += len(stream.push(*push))
@@ -51,7 +55,7 @@ def overhead_ms(bundle: Bundle, rate_hz: float, rows_per_push: int) -> float:
 
 def memory_by_hour(bundle: Bundle) -> list[float]:
     values, times = samples(bundle, 10, 2 * bundle.manifest.rate_hz)
-    stream, sizes = Stream(bundle, stride_s=1, engine=NoModel(len(bundle.manifest.labels))), []
+    stream, sizes = Stream(bundle, stride_s=1, rules=EVERY_RULE, engine=NoModel(bundle)), []
     for hour in range(24):
         for second in range(0, 3600, 10):
             stream.push(values, times + hour * 3600 + second)
@@ -81,6 +85,8 @@ def main() -> None:
         for rows in (1, 10, round(rate_hz)):
             cost = overhead_ms(bundle, rate_hz, rows)
             print(f"Overhead at {rate_hz:g} Hz in pushes of {rows}: {cost:.3f} ms a window (target: 0.2)")
+    cost = overhead_ms(bundle, manifest.rate_hz, 1, EVERY_RULE)
+    print(f"Overhead in pushes of 1, with smoothing and both kinds of unknown: {cost:.3f} ms (target: 0.2)")
     sizes = memory_by_hour(bundle)
     print(f"Memory after 1 hour of samples: {sizes[0]:.1f} MB; after 24: {sizes[-1]:.1f} MB (target: flat)")
     print(f"stella predict on one minute: {command_seconds(bundle, 60):.2f} s (target: 2)")

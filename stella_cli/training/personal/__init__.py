@@ -1,0 +1,1 @@
+"""Adapting a trained model to one wearer."""

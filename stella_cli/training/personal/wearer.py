@@ -1,0 +1,94 @@
+"""Whose windows a personalization learns from, and the run that it starts from. Loads without torch."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stella_cli.artifacts import BUNDLES, CANDIDATES, RUNS
+from stella_cli.config.data import DataSpec
+from stella_cli.data.prepare import windows_for
+from stella_cli.data.recording import natural, same_text
+from stella_cli.data.windows import Windows
+from stella_cli.progress import log
+from stella_cli.runtime.bundle import MANIFEST_FILE
+from stella_cli.runtime.channels import listed
+from stella_cli.runtime.errors import InputError
+from stella_cli.training.personal import windows as personal_windows
+from stella_cli.training.runs import Run, find_run
+from stella_cli.workspace import Workspace, read_json
+
+RECORDED_FILE = "recorded.npz"  # all of the wearer's windows, for the next personalization to add to
+
+
+@dataclass(frozen=True)
+class Wearer:
+    subject: str  # "" where the data names nobody
+    windows: Windows  # none overlaps another; in the order of recording
+    population: Run
+    earlier: Run | None  # their last personal run
+
+
+def find_wearer(workspace: Workspace, reference: str | None, data: DataSpec, subject: str | None) -> Wearer:
+    run = find_run(workspace, reference)
+    if run.profile.model.has_memory:
+        raise InputError(
+            f"{run.title} answers from its memory of earlier windows, so it cannot be tuned on separate ones.",
+            "Use `stella enrol` on its bundle, or personalize a STELLA or linear run.",
+        )
+    with tempfile.TemporaryDirectory() as private:  # the workspace's cache would keep a copy that others can read
+        step, share = run.signature.window_samples, run.profile.window.labelled_share
+        found = windows_for(run.signature, run.reading(data), Workspace(Path(private)), step=step, labelled_share=share)
+        subject = _chosen(sorted(map(str, set(found.subjects)), key=natural), subject, data)
+        windows = personal_windows.packed(found.subset(found.subjects == subject))
+    if not run.is_personal:
+        return Wearer(subject, windows, run, None)
+    population, theirs = _population_of(workspace, run), run.record["personal"]["subject"]
+    # Data that names nobody may be anybody's, so it is added only to a run that the user names.
+    if same_text(theirs) == same_text(subject) and (subject or reference):
+        log.info("Adding to the recordings of run %s.", run.id)
+        earlier = personal_windows.load(run.folder / RECORDED_FILE)
+        return Wearer(subject, personal_windows.accumulated(earlier, windows), population, run)
+    log.info("Run %s may be another wearer's, so this starts from the population run %s.", run.id, population.id)
+    return Wearer(subject, windows, population, None)
+
+
+def _chosen(subjects: list[str], wanted: str | None, data: DataSpec) -> str:
+    matching = [name for name in subjects if wanted is None or same_text(name) == same_text(wanted)]
+    if len(matching) == 1:
+        return matching[0]
+    if subjects == [""]:
+        raise InputError(f"{data.path} names no subjects.", "Leave out --subject.")
+    problem = "holds several people" if wanted is None else f"has no labelled window of subject {wanted!r}"
+    raise InputError(f"{data.path} {problem}.", f"Choose the wearer with --subject: {listed(subjects, 30)}.")
+
+
+def _population_of(workspace: Workspace, run: Run) -> Run:
+    for runs in (workspace.root / RUNS, run.folder.parent):
+        if (folder := runs / run.record["parent"]).is_dir():
+            return Run.open(folder)
+    raise InputError(
+        f"The population run of {run.id}, {run.record['parent']}, is not in {workspace.root}.",
+        "Give the --workspace where it was trained.",
+    )
+
+
+def erase(workspace: Workspace, run: Run) -> dict[str, Any]:
+    """Remove a personal run, and every bundle in the workspace that was built from it."""
+    if not run.is_personal:
+        raise InputError(f"Run {run.id} is not personal, so it is left alone.", "`stella runs` marks those that are.")
+    built = [(kind, folder) for kind in (BUNDLES, CANDIDATES) for folder in workspace.entries(kind)]
+    built = [(kind, folder) for kind, folder in built if _run_of(folder) == run.id]
+    for kind, folder in built:
+        workspace.discard(kind, folder.name)
+    shutil.rmtree(run.folder)
+    return {"erased": run.id, "bundles": [folder.name for kind, folder in built if kind == BUNDLES]}
+
+
+def _run_of(bundle: Path) -> str | None:
+    try:
+        return read_json(bundle / MANIFEST_FILE).get("run")
+    except InputError as error:
+        log.warning("%s", error)
+        return None
