@@ -34,6 +34,7 @@ Schemes = Annotated[str | None, _option("Schemes: fp32, fp16, int8, int4, int8-l
 Providers = Annotated[str | None, _option("ONNX Runtime's execution providers, as in cpu,cuda.")]
 Threads = Annotated[str | None, _option("CPU threads, as in 1,2,4.")]
 DataRate = Annotated[float | None, typer.Option(parser=quantity("rate"), help="The rate of files with no clock.")]
+Retime = Annotated[bool, typer.Option("--retime", help="Time finished points afresh, as after a noisy run.")]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Train on this Ray cluster, as in HEAD:6379.")]
 
 

@@ -52,6 +52,7 @@ def recommend(
     scheme: knob.Schemes = None,
     provider: knob.Providers = None,
     threads: knob.Threads = None,
+    retime: knob.Retime = False,
     data_rate: knob.DataRate = None,
     test_subjects: TestSubjectsOption = None,
     seed: SeedOption = None,
@@ -85,7 +86,7 @@ def recommend(
     )
     base = knob.workload(profile, data, knobs, data_rate, stride, test_subjects, seed)
     plan = Plan(parse_host(host), python=python, perf_test=perf_test)
-    setting = Setting(Workspace.open(workspace), load_target(target), plan, cluster, device, target)
+    setting = Setting(Workspace.open(workspace), load_target(target), plan, cluster, device, retime, target)
     limits = Limits(min_f1, max_duty, max_latency, max_ram, max_size, max_window, max_power)
     goal = Goal(limits, (model or base.model.family).lower(), optimize and optimize.lower())
     answer = search.recommend(setting, base, goal, knobs, budget)

@@ -39,6 +39,7 @@ def sweep(
         float | None, typer.Option(parser=quantity("duration"), help="Longest time to train each model, as in 2m.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and its expected time, and stop.")] = False,
+    retime: knob.Retime = False,
     data_rate: knob.DataRate = None,
     test_subjects: TestSubjectsOption = None,
     seed: SeedOption = None,
@@ -70,6 +71,6 @@ def sweep(
     )
     base = knob.workload(profile, data, knobs, data_rate, stride, test_subjects, seed)
     plan = Plan(parse_host(host), python=python, perf_test=perf_test)
-    setting = Setting(Workspace.open(workspace), load_target(target), plan, cluster, device)
+    setting = Setting(Workspace.open(workspace), load_target(target), plan, cluster, device, retime)
     result = search.sweep(setting, base.changed({"recipe.budget": budget}), knobs, dry_run=dry_run)
     emit(result, as_json, show_plan if dry_run else show_sweep)

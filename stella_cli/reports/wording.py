@@ -71,6 +71,8 @@ def notes(document: Document) -> list[str]:
         )
     if any(row["hurried"] for row in rows):
         found.append("The budget cut some training short; a larger --budget may score higher.")
+    if (noisy := sum(row["noisy"] for row in rows)) > len(rows) / 2:
+        found.append(f"{noisy} of {len(rows)} timings were noisy. Close other programs and run again with --retime.")
     if document.get("optimize") == "energy" and any(row["power_w"] is None for row in rows):
         found.append("This target's power is not known, so processor time stands in for energy.")
     return found

@@ -11,6 +11,7 @@ from typing import Any
 from stella_cli.config.profile import Profile
 from stella_cli.config.target import Target
 from stella_cli.profiling.plan import Plan
+from stella_cli.profiling.profile import REAL_TIME_DUTY
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError, StellaError
 from stella_cli.search.costs import Cost, Costs
@@ -32,6 +33,7 @@ class Setting:
     plan: Plan
     cluster: str | None = None
     device: str = "auto"
+    retime: bool = False  # whether finished points are timed afresh
     target_typed: str | None = None  # a name or a path, for the command that deploys the answer
 
 
@@ -43,11 +45,15 @@ class Result:
     cost: Cost
     paced: Cost | None
 
+    @property
+    def worst(self) -> dict[str, Any]:
+        worst = {key: max(self.cost[key], (self.paced or self.cost)[key]) for key in _WORST}
+        return worst | {"real_time": worst["worst_duty_cycle"] < REAL_TIME_DUTY}
+
     @cached_property
     def figures(self) -> dict[str, Any]:
         """What limits bound, each at the more pessimistic of the timings."""
-        worst = {key: max(self.cost[key], (self.paced or self.cost)[key]) for key in _WORST}
-        return self.cost | worst | {"macro_f1": self.score.macro_f1, "window_s": self.point.knobs["window"]}
+        return self.cost | self.worst | {"macro_f1": self.score.macro_f1, "window_s": self.point.knobs["window"]}
 
     @property
     def sound(self) -> bool:
@@ -142,6 +148,12 @@ class Bench:
                 if point.knobs["provider"] == self.points[0].knobs["provider"]:
                     raise  # the device itself is at fault, and no other point would fare better
                 self.failures[point.key] = error
+
+    def retime(self) -> None:
+        for result in self.results():
+            self.costs.forget(str(result.trial.bundle), result.point)
+            del self._results[result.point.key]
+            self.finish([result.point])
 
     def pace(self, result: Result) -> None:
         assert result.trial.bundle

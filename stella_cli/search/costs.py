@@ -22,7 +22,7 @@ class Costs:
         """`meter` reads the device's power sensors, which takes longer than a quick timing."""
         self.workspace, self.target = workspace, target
         self.measured = is_measured(target, plan)
-        self._full = replace(plan, reuse=True)
+        self._full = plan
         self._quick = replace(self._full, quick=not meter, paced_runs=0)
         device = [plan.host, plan.python] if plan.host else this_machine()
         self._conditions = key_of(target.model_dump(), device if self.measured else self._evidence(), meter)
@@ -48,6 +48,10 @@ class Costs:
         result.pop("battery", None)
         write_json(self.workspace.folder(_COSTS) / self._file(bundle, point, paced), result)
         return self._at_stride(result, point)
+
+    def forget(self, bundle: str, point: Point) -> None:
+        for paced in (False, True):
+            (self.workspace.root / _COSTS / self._file(bundle, point, paced)).unlink(missing_ok=True)
 
     def _file(self, bundle: str, point: Point, paced: bool) -> str:
         engine = [point.knobs["provider"], point.knobs["threads"]]

@@ -79,6 +79,7 @@ def row(bench: Bench, titles: Titles, result: Result) -> Document:
         **result.trial.quantization,
         "hurried": result.trial.hurried,
         **{key: result.figures[key] for key in _COPIED},
+        "noisy": result.cost.get("noisy", False),
         "record": result.cost.get("record"),
     }
 

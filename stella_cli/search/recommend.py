@@ -43,11 +43,13 @@ def recommend(setting: Setting, base: Profile, goal: Goal, knobs: Knobs, budget_
         every = points(base, signature, setting.target, space | {"model": families}, search=True)
         bench = Bench(setting, trials, every, meter)
         bench.failures |= {point.key: _too_seldom(point, stride_s) for point in every if point.stride_s > stride_s}
+        if setting.retime:
+            bench.retime()
         screen = Screen(bench, goal.limits)
         searched = _search(bench, screen, goal, started, budget_s)
         if goal.limits.max_power and any(result.cost["power_w"] is None for result in bench.results()):
             raise _unknown_power(setting)
-        winner = _checked_choice(bench, goal, searched)
+        winner = _checked_choice(bench, goal, searched or setting.retime)
         document = findings(bench, partial(why_lost, winner=winner, goal=goal), partial(_why_unfinished, bench, screen))
         document |= {"optimize": goal.optimize, "limits": vars(goal.limits), "budget_s": budget_s}
         answer = _answer(bench, goal, winner) if winner else _nearest(bench, screen, goal)
@@ -149,6 +151,7 @@ def _answer(bench: Bench, goal: Goal, winner: Result) -> Document:
     own, published = row(bench, titles, winner), describe(bundle)
     return {
         **(winner.paced or winner.cost),
+        **winner.worst,
         **published,
         "model_sha256": bundle.manifest.model_sha256,
         "accuracy": bundle.manifest.accuracy,

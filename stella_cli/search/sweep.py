@@ -13,6 +13,8 @@ def sweep(setting: Setting, base: Profile, knobs: Knobs, *, dry_run: bool = Fals
         bench = Bench(setting, trials, points(base, trials.data(base).signature, setting.target, knobs))
         if dry_run:
             return _plan(bench)
+        if setting.retime:
+            bench.retime()
         trials.fetch_backbones(point.profile for point in bench.usable())
         # On this machine each model is timed as it ends, so an interrupted sweep already has rows to show.
         for batch in [bench.usable()] if setting.cluster else by_model(bench.usable()):

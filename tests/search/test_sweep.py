@@ -77,6 +77,9 @@ def test_an_interrupted_sweep_loses_and_repeats_no_finished_trial(stella, worksp
     assert len(sweep["candidates"]) + sum(row["points"] for row in sweep["skipped"]) == 4
     assert not workspace.entries("bundles") and not workspace.entries("cache/scores"), "test subjects were scored"
 
+    retimed = stella("sweep", tiny_profile, *knobs, "--scheme", "int8", "--retime", "--json").json["candidates"][0]
+    assert (retimed["bundle"], retimed["record"] != on_cpu[1]["record"]) == (on_cpu[1]["bundle"], True)
+
     answer = stella("recommend", tiny_profile, *knobs[:4], *knobs[6:], "--stride", "10ms", *ONE_SIDE, "--json").json
     assert done == [None, "fp32", "int8"]
     assert answer["source"] == "measured"
