@@ -11,7 +11,8 @@ import jinja2
 from stella_cli.progress import printable
 from stella_cli.workspace import replacing
 
-_MARKDOWN_SIGNS = re.compile(r"([\\`*_\[\]<>|&~#$!@]|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)])")
+_MARKDOWN_SIGNS = re.compile(r"([\\`*_\[\]<>|&~#$!@]|:(?=//)|(?<=www)\.|^[-+=])")
+_LIST_NUMBER = re.compile(r"^(\s*\d+)([.)])(?=\s|$)")
 
 
 @dataclass(frozen=True)
@@ -94,4 +95,5 @@ def _markdown_block(block: Block) -> str:
 
 
 def _plain(text: object) -> str:
-    return _MARKDOWN_SIGNS.sub(r"\\\1", printable("" if text is None else text).replace("\n", " "))
+    line = printable("" if text is None else text).replace("\n", " ").strip()
+    return _LIST_NUMBER.sub(r"\1\\\2", _MARKDOWN_SIGNS.sub(r"\\\1", line))

@@ -24,7 +24,7 @@ from stella_cli.data.prepare import Prepared
 from stella_cli.runtime.errors import InputError, StellaError
 from stella_cli.search.trials import Job, Outcome, Trial, execute
 from stella_cli.training.runs import PROFILE_FILE, Run
-from stella_cli.training.train import _UNHURRIED
+from stella_cli.training.train import UNHURRIED
 from stella_cli.workspace import Workspace, replacing, write_json
 
 Folders = dict[str, dict[str, bytes]]  # each folder's files, by name
@@ -107,7 +107,7 @@ class Cluster:
         if spec.uses_llm and folder.is_dir() and spec.backbone not in self._shared:
             self._shared[spec.backbone] = ray.put(_packed(folder.resolve().parent, [folder.resolve()]))
         runs = [root / RUNS / run for run in (job.run, job.first_stage, job.profile.recipe.teacher) if run]
-        files, backbone = _packed(root, [*runs, root / _UNHURRIED]), self._shared.get(spec.backbone)
+        files, backbone = _packed(root, [*runs, root / UNHURRIED]), self._shared.get(spec.backbone)
         if backbone is not None:
             job = replace(job, profile=job.profile.changed({"model.backbone": str(folder.resolve())}))
         work = ray.remote(_work).options(num_cpus=slot.cpus, num_gpus=slot.gpus, max_retries=_RETRIES)
@@ -123,11 +123,11 @@ class Cluster:
             cause = str(getattr(error, "cause", error)).strip().splitlines()[0]
             return [InputError(f"The cluster could not finish {job.profile.model.title}: {cause}", _CHECK_NODES)]
         for folder, own in files.items():
-            if folder != _UNHURRIED:
+            if folder != UNHURRIED:
                 kind, key = folder.rsplit("/", 1)
                 self.workspace.entry(kind, key, partial(_unpack, own))
-        for name, content in files.get(_UNHURRIED, {}).items():
-            with replacing(self.workspace.folder(_UNHURRIED) / name) as draft:
+        for name, content in files.get(UNHURRIED, {}).items():
+            with replacing(self.workspace.folder(UNHURRIED) / name) as draft:
                 draft.write_bytes(content)
         return outcomes
 
@@ -164,7 +164,7 @@ def _work(
             _point_runs_at(workspace, at_home)
         trials = [outcome for outcome in outcomes if isinstance(outcome, Trial)]
         made = {trial.bundle or f"{RUNS}/{trial.run}" for trial in trials}
-        return outcomes, _packed(workspace.root, [workspace.root / folder for folder in (*made, _UNHURRIED)])
+        return outcomes, _packed(workspace.root, [workspace.root / folder for folder in (*made, UNHURRIED)])
 
 
 def _point_runs_at(workspace: Workspace, backbone: str) -> None:

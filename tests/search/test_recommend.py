@@ -99,7 +99,7 @@ def test_points_are_ruled_out_by_cost_before_any_training(stella, workspace, tin
 
 def test_looser_limits_reopen_the_search_and_the_same_ones_do_not(again):
     def ask(*limits):
-        outcome = again("--window", "1s,2s,90s", *limits, "--json")  # the last is too long, but makes a new space
+        outcome = again("--threads", "3", *limits, "--json")  # a new space, though its files exist
         return outcome.code, "Searching" in outcome.err
 
     assert ask("--max-size", "10kB") == (3, True)
