@@ -13,6 +13,7 @@ from onnxruntime.capi._pybind_state import quantize_matmul_4bits, quantize_matmu
 from torch import Tensor, nn
 
 from stella_cli.compiling.calibration import Inputs
+from stella_cli.compiling.compensation import compensated
 from stella_cli.compiling.graph import MICROSOFT, insert, replace
 from stella_cli.compiling.narrowed import SimulatedLinear, own_bias
 
@@ -43,6 +44,13 @@ class BlockWeights:
         pack = quantize_matmul_4bits if bits == 4 else quantize_matmul_8bits
         padded = np.pad(weight, ((0, blocks * block - width), (0, 0))) if width % block else weight
         pack(packed, padded, scales, unused_zero_points, block, outputs, width, True)
+        if bits == 4:  # Arm's KleidiAI kernels cut scales to bfloat16, so they get scales that lose nothing by it
+            scales = torch.from_numpy(scales).bfloat16().float().numpy()
+        if bits == 4 and inputs.covariance is not None:
+            steps = torch.from_numpy(scales).repeat_interleave(block, 1)[:, :width].T.contiguous()
+            integers = compensated(torch.from_numpy(weight), steps, inputs.covariance, -8, 7).T + 8
+            pairs = nn.functional.pad(integers, (0, -width % block)).byte().reshape(*packed.shape, 2).numpy()
+            packed = pairs[..., 0] | pairs[..., 1] << 4
         # An LLM's rows have fixed roles (sensor, prompt, label), each with its own mean; a tower's rows are alike.
         by_row = bits == 4 and path.startswith("llm")
         mean = inputs.mean if by_row else inputs.mean.mean(0, keepdims=True)

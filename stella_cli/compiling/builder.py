@@ -18,6 +18,7 @@ from stella_cli.compiling.realign import with_realigned_projector
 from stella_cli.compiling.schemes import FLOAT, WIDER, Plan, Request
 from stella_cli.compiling.sensitivity import sensitivities
 from stella_cli.compiling.static_int8 import Span, StaticInt8, spans
+from stella_cli.compiling.stored_weights import storable, store_as_int8
 from stella_cli.compiling.trace import trace
 from stella_cli.config.recipe import Recipe
 from stella_cli.config.target import Target
@@ -102,14 +103,16 @@ class GraphBuilder:
         other._narrowed = {key: layer for key, layer in self._narrowed.items() if not key[0].startswith("projector")}
         return other
 
-    def quantized_share(self, plan: Plan, half_precision: bool) -> float:
+    def quantized_share(self, plan: Plan, half_precision: bool, target: Target) -> float:
         """Of the numbers that the float graph stores."""
         total = sum(
             value.const_value.size for value in self.float_graph.graph.initializers.values() if value.const_value
         )
+        stored = storable(self.float_graph.graph) if half_precision or _stores_int8(plan, target) else []
         if half_precision:
             plan = {path: 16 for path in self.layers if Request("fp16").covers(path)}
-        return sum(self.layers[path].weight.numel() for path, bits in plan.items() if bits < FLOAT) / total
+        matrices = sum(self.layers[path].weight.numel() for path, bits in plan.items() if bits < FLOAT)
+        return (matrices + sum(weight.size for _, _, weight in stored)) / total
 
     def write(self, path: Path, plan: Plan, half_precision: bool, target: Target) -> ir.Model:
         model = self.float_graph.clone()
@@ -118,10 +121,17 @@ class GraphBuilder:
             narrowed.replace(nodes[node_name(layer)])
         make_lean(model)
         lower(model, target)
+        if _stores_int8(plan, target):
+            store_as_int8(model.graph)
+            make_lean(model)
         if half_precision:
             to_half_precision(model, self.windows[:_RANGE_WINDOWS].numpy())
         save(model, path, target)
         return model
+
+
+def _stores_int8(plan: Plan, target: Target) -> bool:
+    return uses_block_weights(target) and any(path.startswith("tower") for path in plan)
 
 
 def save(model: ir.Model, path: Path, target: Target) -> None:

@@ -12,14 +12,13 @@ from stella_cli.data.windows import Windows
 
 WINDOWS = 128
 BATCH = 32
+_MANY_ROWS = 8  # with fewer, there are too few samples for a covariance, and plain rounding keeps accuracy
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Over windows, for each row of the sequence and each input channel."""
-
-    mean: np.ndarray  # [rows, channels]
-    variance: np.ndarray
+    mean: np.ndarray  # [rows, channels], over windows
+    covariance: Tensor | None = None  # [channels, channels], about each row's own mean; for an LLM with many rows
 
 
 def calibration_windows(train: Windows, count: int = WINDOWS) -> Tensor:
@@ -47,15 +46,16 @@ def watching(layers: dict[str, nn.Linear], see: Callable[[str, Tensor, Tensor], 
 @torch.inference_mode()
 def observe(model: nn.Module, layers: dict[str, nn.Linear], windows: Tensor) -> dict[str, Inputs]:
     sums: dict[str, Tensor] = {}
+    scatters: dict[str, Tensor] = {}
     for batch in windows.split(BATCH):
 
         def see(name: str, x: Tensor, _: Tensor, size: int = len(batch)) -> None:
-            x = x.reshape(size, -1, x.shape[-1]).double()
-            sums[name] = sums.get(name, 0) + torch.stack([x.sum(0), x.square().sum(0)]) / len(windows)
+            x = x.reshape(size, -1, x.shape[-1])
+            sums[name] = sums.get(name, 0) + x.sum(0)
+            if name.startswith("llm.") and x.shape[1] >= _MANY_ROWS:
+                about_mean = (x - x.mean(0)).flatten(0, 1)
+                scatters[name] = scatters.get(name, 0) + about_mean.T @ about_mean
 
         with watching(layers, see):
             model(batch)
-    return {
-        name: Inputs(mean.float().numpy(), (square - mean.square()).clamp(min=0).float().numpy())
-        for name, (mean, square) in sums.items()
-    }
+    return {name: Inputs((total / len(windows)).numpy(), scatters.get(name)) for name, total in sums.items()}

@@ -100,7 +100,7 @@ class Gate:
             scores,
             drop=self.run.record["validation"]["macro_f1"] - summary(validation, scores)["macro_f1"] if finite else 1.0,
             agreement=float(np.mean(scores.argmax(1) == self.reference.argmax(1))),
-            quantized_share=builder.quantized_share(plan, self.request.scheme == "fp16"),
+            quantized_share=builder.quantized_share(plan, self.request.scheme == "fp16", self.target),
             realigned=builder is not self.original,
         )
         if not self._good(attempt) and any(bits < FLOAT for bits in plan.values()):

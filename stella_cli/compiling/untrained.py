@@ -92,7 +92,7 @@ class Untrained:
             golden=golden,
             target=target.name,
             model=model_facts(Run(folder, self.profile, self.signature, record)) | {"random_weights": True},
-            quantization={"quantized_share": self.builder.quantized_share(plan, half_precision)},
+            quantization={"quantized_share": self.builder.quantized_share(plan, half_precision, target)},
         ).write(folder)
         point = {"model": self.profile.model, "signature": self.signature}
         write_json(folder / _POINT_FILE, {name: part.model_dump(mode="json") for name, part in point.items()})

@@ -14,6 +14,7 @@ from stella_cli.data.grouping import recordings_of
 from stella_cli.data.joining import NoOverlap, collide, join, prefixed
 from stella_cli.data.labelling import apply_sidecar
 from stella_cli.data.recording import MOST_CHANNELS, Recording, same_text
+from stella_cli.data.scenarios import SCENARIO_FILE
 from stella_cli.data.sidecars import Sidecar, read_sidecar
 from stella_cli.data.source import Member
 from stella_cli.data.tables import PARQUET, TableReader, head
@@ -108,7 +109,11 @@ def read_streams(members: list[Member], spec: DataSpec, split_captures: bool = F
             raise next(iter(refusals.values()))
         columns = listed([name for plan in plans.values() for name in plan.layout.names])
         raise InputError(f"{spec.path} has no sensor readings. Its columns: {columns or 'none'}.", _FORMATS)
-    if skipped := [str(member) for member in (*refusals, *plans) if member not in chosen]:
+    if skipped := [
+        str(member)
+        for member in (*refusals, *plans)
+        if member not in chosen and member.path.name.lower() != SCENARIO_FILE
+    ]:
         log.warning("Left out, as they hold no motion samples: %s.", listed(skipped, 6))
     return streams
 

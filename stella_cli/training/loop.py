@@ -19,6 +19,7 @@ from stella_cli.training.checkpoint import Position, TrainingState
 from stella_cli.training.hardware import frozen_weights_narrowed, mixed_precision
 
 CHECKPOINT_EVERY_S = 5.0
+_NORM_BATCHES = 16
 _UNHURRIED = 0.3  # share of the budget during which the clock is ignored
 
 
@@ -93,6 +94,7 @@ def fit(model: Classifier, job: Job) -> Spent:
             if job.stage.patience:
                 _keep_if_best(model, job, state)
     state.load(state.best or state.kept)
+    _refresh_batch_norms(model, job, position.step)
     model.cpu().eval()
     return Spent(position.step, round(position.seconds, 1), position.hurried)
 
@@ -113,16 +115,20 @@ def _optimizer(model: Classifier, job: Job) -> torch.optim.Optimizer:
     )
 
 
-def _step(model: Classifier, job: Job, state: TrainingState) -> float:
-    position, stage = state.position, job.stage
-    window, target, *rest = (part.to(job.device) for part in job.batches.draw(position.step, job.batch_size))
-    target = target * (1 - stage.label_smoothing) + stage.label_smoothing / target.shape[-1]
-    torch.manual_seed((job.batches.seed * 1_000_003 + position.step) % 2**63)  # for dropout
+def _loss(model: Classifier, job: Job, step: int) -> Tensor:
+    window, target, *rest = (part.to(job.device) for part in job.batches.draw(step, job.batch_size))
+    target = target * (1 - job.stage.label_smoothing) + job.stage.label_smoothing / target.shape[-1]
+    torch.manual_seed((job.batches.seed * 1_000_003 + step) % 2**63)  # for dropout
     with mixed_precision(job.device):
         if job.teacher is not None and job.distillation:
             with torch.no_grad():
                 target = target.lerp(job.teacher(window).scores.softmax(-1), job.distillation)
-        loss = model.loss(window, target) if job.objective is None else job.objective(model, window, target, *rest)
+        return model.loss(window, target) if job.objective is None else job.objective(model, window, target, *rest)
+
+
+def _step(model: Classifier, job: Job, state: TrainingState) -> float:
+    position, stage = state.position, job.stage
+    loss = _loss(model, job, position.step)
     trained = [weight for group in state.optimizer.param_groups for weight in group["params"]]
     loss.backward(inputs=trained)
     if not torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True).isfinite():
@@ -141,6 +147,16 @@ def _step(model: Classifier, job: Job, state: TrainingState) -> float:
                 state.kept[name] = state.kept.get(name, value).lerp(value, share)
     position.step += 1
     return loss.item()
+
+
+@torch.no_grad()
+def _refresh_batch_norms(model: Classifier, job: Job, step: int) -> None:
+    """Their running statistics lag behind the weights, and never met the averaged ones."""
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    for index in range(_NORM_BATCHES if norms else 0):
+        for norm in norms:
+            norm.momentum = 1 / (index + 1)
+        _loss(model, job, step + index)
 
 
 def _keep_if_best(model: Classifier, job: Job, state: TrainingState) -> None:

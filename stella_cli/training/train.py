@@ -17,7 +17,7 @@ from stella_cli.training.runs import PROFILE_FILE, Run, find_run
 from stella_cli.workspace import Workspace, key_of, read_json, write_json
 
 TOWER_SHARE = 0.5  # of the budget, at most, for the first of two stages
-_UNHURRIED = "cache/unhurried"  # points to runs that no budget cut short: they answer for every budget
+UNHURRIED = "cache/unhurried"  # points to runs that no budget cut short: they answer for every budget
 
 
 def train(workspace: Workspace, profile: Profile, device: str = "auto", data: Prepared | None = None) -> Run:
@@ -68,12 +68,12 @@ def since(moment: float) -> float:
 
 
 def _finished_or_built(workspace: Workspace, work: str, run_id: str, build: Callable[[Path, str], None]) -> Run:
-    pointer = workspace.root / _UNHURRIED / f"{work}.json"
+    pointer = workspace.root / UNHURRIED / f"{work}.json"
     if pointer.exists() and (workspace.root / RUNS / read_json(pointer)).is_dir():
         run_id = read_json(pointer)
     run = Run.open(workspace.entry(RUNS, run_id, lambda draft: build(draft, run_id), resumable=True))
     if not run.record["hurried"] and not pointer.exists():
-        write_json(workspace.folder(_UNHURRIED) / pointer.name, run.id)
+        write_json(workspace.folder(UNHURRIED) / pointer.name, run.id)
     return run
 
 

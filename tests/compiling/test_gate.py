@@ -112,7 +112,7 @@ def test_realigning_changes_the_projector_alone_and_brings_answers_closer(compil
 def test_rounding_is_close_and_its_mean_error_is_cancelled(bits, tolerance, width):
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(width, 24), torch.randn(2000, 1, width) + 3
-    inputs = Inputs(x.mean(0).numpy(), x.var(0).numpy())
+    inputs = Inputs(x.mean(0).numpy())
     with torch.no_grad():
         error = BlockWeights.quantize("llm.layer", layer, inputs, bits).simulated(layer)(x) - layer(x)
     assert error.std() < tolerance * layer(x).std(0).mean()
@@ -133,3 +133,15 @@ def test_a_damaged_bundle_is_built_again(workspace, run):
     whole = bundle.model_path.read_bytes()
     bundle.model_path.write_bytes(whole[:-100] + bytes(100))
     assert compiler.bundle(Request("int8-llm"), LOCAL).model_path.read_bytes() == whole
+
+
+def test_compensated_rounding_beats_plain_rounding_on_unseen_correlated_inputs():
+    torch.manual_seed(0)
+    layer, mixing = torch.nn.Linear(200, 24).requires_grad_(False), torch.randn(12, 200)
+    seen, unseen = (torch.randn(1000, 1, 12) @ mixing + 0.1 * torch.randn(1000, 1, 200) for _ in range(2))
+
+    def error(covariance):
+        rounded = BlockWeights.quantize("llm.layer", layer, Inputs(seen.mean(0).numpy(), covariance), 4)
+        return (rounded.simulated(layer)(unseen) - layer(unseen)).std()
+
+    assert error(seen[:, 0].T.cov()) < 0.6 * error(None)

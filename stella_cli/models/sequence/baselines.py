@@ -21,12 +21,15 @@ class Imu2ClipEncoder(nn.Module):
     def __init__(self, channels: int, samples: int, dropout: float) -> None:
         super().__init__()
         stack = [_convolution(a, b, 5, dilation=2, stride=2) for a, b in ((channels, 128), (128, 256), (256, 512))]
-        self.convolutions = nn.Sequential(nn.GroupNorm(1, channels), *stack, nn.GroupNorm(4, 512))
+        self.convolutions = nn.Sequential(*stack)
+        # Both norms take [B, C, T]: torch 2.13 can crash in their backward pass on channels-last images.
+        self.before, self.after = nn.GroupNorm(1, channels), nn.GroupNorm(4, 512)
         self.gru = nn.GRU(512, 768, batch_first=True)
         self.embed = nn.Sequential(nn.Dropout(dropout), nn.Linear(768, WIDTH))
 
     def forward(self, signal: Tensor) -> Tensor:
-        return self.embed(recurrent(self.gru, self.convolutions(as_image(signal)).squeeze(2).mT)[:, -1])
+        steps = self.convolutions(as_image(self.before(signal))).squeeze(2).float().contiguous()
+        return self.embed(recurrent(self.gru, self.after(steps).mT)[:, -1])
 
 
 class CnnEncoder(nn.Module):
