@@ -1,6 +1,6 @@
 """The knowledge base of a personal model: labelled windows, searched by cosine similarity (section 4 of the paper).
 
-Shapes: B batch, M entries, K neighbours, N sensor tokens, d the tower's width.
+Shapes: B batch, M entries, K neighbours, C channels, N sensor tokens, d the tower's width.
 """
 
 import torch
@@ -9,10 +9,13 @@ from torch.nn import functional as F
 
 from stella_cli.config.model import ModelSpec
 from stella_cli.data.prepare import Signature
-from stella_cli.models.classifier import Classifier, LinearClassifier
+from stella_cli.models.classifier import Classifier, LinearClassifier, Prediction
+from stella_cli.models.conditioning import Conditioning
 
-_TEMPERATURE = 0.02  # of cosine similarity: a neighbour this much further away counts 1/e as much
-_VOTE_SHARE = 0.5
+_TEMPERATURE = 0.02  # a neighbour that is this much less similar counts 1/e as much
+_TRAIT_WEIGHT = 0.4
+_VOTE_SHARE = 0.7
+_LEAST_SPREAD = 1e-3  # in the training data's deviations
 _LEAST_PROBABILITY = 1e-12
 _BATCH = 128
 
@@ -40,23 +43,56 @@ class Knowledge(nn.Module):
         self.keys, self.tokens = F.normalize(embeddings.float()), tokens[:, : self.tokens.shape[1]].float().clone()
         self.labels = F.one_hot(labels, self.labels.shape[1]).float()
 
-    def nearest(self, embedding: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    def similarity(self, embedding: Tensor, window: Tensor | None) -> Tensor:
+        """[B, M]."""
+        return (embedding / (embedding * embedding).sum(1, keepdim=True).sqrt()) @ self.keys.T
+
+    def nearest(self, k: int, embedding: Tensor, window: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Similarities and entries, [B, K], the nearest first."""
         with torch.autocast(embedding.device.type, enabled=False):
-            query = embedding.float()
-            length = (query * query).sum(1, keepdim=True).sqrt()
-            similarity, entries = (query @ self.keys.T).topk(min(k, len(self.keys)))
-            return similarity / length, entries
+            return self.similarity(embedding.float(), window).topk(min(k, len(self.keys)))
 
     @property
     def recorded(self) -> Tensor:
         """[labels]: 1 where some entry has the label."""
         return self.labels.sum(0).clamp(max=1)
 
-    def forward(self, scores: Tensor, embedding: Tensor) -> Tensor:
-        """Scores after the neighbours' vote. It only shares out what the model gives to recorded activities, so the
-        others keep their probabilities."""
-        similarity, entries = self.nearest(embedding, self.k)
+
+class Vote(Knowledge):
+    """Neighbours that vote. Beside the embedding they are matched on each channel's level and loudness: the tower is
+    trained to ignore much of these, since they differ between people, yet they tell one wearer's activities apart."""
+
+    traits: Tensor  # [M, 2C], in units of `spread`
+    spread: Tensor  # [2C]: how much each trait usually varies within an activity
+
+    def __init__(self, entries: int, k: int, width: int, signature: Signature) -> None:
+        super().__init__(entries, k, width, len(signature.labels))
+        self.standardise = Conditioning(signature, derive=False)
+        self.register_buffer("traits", torch.zeros(entries, 2 * len(signature.channels)))
+        self.register_buffer("spread", torch.ones(2 * len(signature.channels)))
+
+    def encode(self, tower: nn.Module, windows: Tensor, labels: Tensor) -> None:
+        super().encode(tower, windows, labels)
+        traits = self._traits(windows)
+        within = torch.stack([traits[labels == label].std(0, correction=0) for label in labels.unique()])
+        self.spread = within.quantile(0.5, 0).clamp(min=_LEAST_SPREAD)
+        self.traits = traits / self.spread
+
+    def _traits(self, window: Tensor) -> Tensor:
+        signal = self.standardise(window)
+        level = signal.mean(2, keepdim=True)
+        motion = signal - level
+        return torch.cat([level.squeeze(2), 0.5 * ((motion * motion).mean(2) + _LEAST_SPREAD**2).log()], 1)
+
+    def similarity(self, embedding: Tensor, window: Tensor | None) -> Tensor:
+        assert window is not None
+        apart = (self._traits(window) / self.spread)[:, None] - self.traits
+        return super().similarity(embedding, window) - _TRAIT_WEIGHT * ((apart * apart).mean(2) + _LEAST_SPREAD).log()
+
+    def forward(self, scores: Tensor, embedding: Tensor, window: Tensor) -> Tensor:
+        """Scores after the vote. It only shares out what the model gives to recorded activities, so the others keep
+        their probabilities."""
+        similarity, entries = self.nearest(self.k, embedding, window)
         vote = ((similarity / _TEMPERATURE).softmax(1)[:, None] @ self.labels[entries]).squeeze(1)
         odds = scores.float().softmax(1)
         at_stake = odds * (_VOTE_SHARE * self.recorded)
@@ -64,19 +100,23 @@ class Knowledge(nn.Module):
 
 
 class Personal(Classifier):
-    """Mixed into a family. By default the neighbours vote; with k = 0 it is that family's own model."""
-
     knowledge: Knowledge
+
+
+class Voting(Personal):
+    """Mixed into a family. With k = 0 it is that family's own model."""
 
     def __init__(self, spec: ModelSpec, signature: Signature, entries: int, k: int) -> None:
         super().__init__(spec, signature)
         self.calibrates = True
-        self.knowledge = Knowledge(entries, k, self.tower.width, len(signature.labels))
+        self.knowledge = Vote(entries, k, self.tower.width, signature)
 
-    def score(self, tokens: Tensor, embedding: Tensor) -> Tensor:
-        scores = super().score(tokens, embedding)
-        return self.knowledge(scores, embedding) if self.knowledge.k else scores
+    def forward(self, window: Tensor) -> Prediction:
+        tokens, embedding = self.tower(window)
+        scores = self.score(tokens, embedding).float()
+        scores = self.knowledge(scores, embedding, window) if self.knowledge.k else scores
+        return Prediction(scores * self.sharpness, embedding)
 
 
-class PersonalLinear(Personal, LinearClassifier):
+class VotingLinear(Voting, LinearClassifier):
     pass

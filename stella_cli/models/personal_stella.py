@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from stella_cli.config.model import ModelSpec
 from stella_cli.data.prepare import Signature
-from stella_cli.models.knowledge import Knowledge, Personal
+from stella_cli.models.knowledge import Knowledge, Personal, Voting
 from stella_cli.models.stella import Stella
 from stella_cli.runtime.errors import InputError
 
@@ -16,7 +16,7 @@ PERSONAL_PROMPT = (  # the paper's Appendix C
 _NOT_RETRIEVED = -100.0  # added to a score: rules the label out, and keeps the scores' range finite
 
 
-class PersonalStella(Personal, Stella):
+class VotingStella(Voting, Stella):
     pass
 
 
@@ -27,8 +27,7 @@ class InContextStella(Personal, Stella):
     label_padding: Tensor
 
     def __init__(self, spec: ModelSpec, signature: Signature, entries: int, k: int) -> None:
-        super().__init__(spec.model_copy(update={"prompt": PERSONAL_PROMPT}), signature, entries, k)
-        self.calibrates = not self.paper_layout
+        super().__init__(spec.model_copy(update={"prompt": PERSONAL_PROMPT}), signature)
         self.knowledge = Knowledge(entries, k, self.tower.width, len(signature.labels), spec.token_count)
         lengths = torch.tensor([len(tokens) for tokens in self.label_tokens])
         longest = int(lengths.max())
@@ -48,7 +47,7 @@ class InContextStella(Personal, Stella):
 
     def score(self, tokens: Tensor, embedding: Tensor) -> Tensor:
         knowledge = self.knowledge
-        entries = knowledge.nearest(embedding, knowledge.k)[1]
+        entries = knowledge.nearest(knowledge.k, embedding)[1]
         labels = knowledge.labels[entries]  # B K labels
         windows = torch.cat([knowledge.tokens[entries].flatten(1, 2), tokens], 1)
         retrieved, query = (

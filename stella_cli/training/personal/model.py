@@ -1,7 +1,7 @@
 """The model of a personal run."""
 
 from stella_cli.models.classifier import Classifier
-from stella_cli.models.knowledge import Personal, PersonalLinear
+from stella_cli.models.knowledge import Personal, VotingLinear
 from stella_cli.training.runs import Run
 
 
@@ -14,7 +14,7 @@ def personal_model(run: Run) -> Classifier:
 def shaped_like(run: Run, method: str, k: int, entries: int = 0) -> Personal:
     spec = run.profile.model
     if not spec.uses_llm:
-        return PersonalLinear(spec, run.signature, entries, k)
-    from stella_cli.models.personal_stella import InContextStella, PersonalStella  # Transformers is slow to import
+        return VotingLinear(spec, run.signature, entries, k)
+    from stella_cli.models.personal_stella import InContextStella, VotingStella  # Transformers is slow to import
 
-    return (InContextStella if method == "paper" else PersonalStella)(spec, run.signature, entries, k)
+    return (InContextStella if method == "paper" else VotingStella)(spec, run.signature, entries, k)

@@ -23,13 +23,15 @@ def retrieval_table(
     """k = 0 is the population model. The others are the one tuned model; those past the deadline are left out."""
     knowledge, tuned_k = model.knowledge, model.knowledge.k
     windows = torch.from_numpy(test.take(slice(None)))
-    embeddings = torch.cat([model.tower(batch)[1] for batch in windows.split(BATCH)])
+    batches = windows.split(BATCH)
+    embeddings = [model.tower(batch)[1] for batch in batches]
     rows = [{"k": 0, "macro_f1": before["macro_f1"], "latency_ms": _latency_ms(population, windows[:1])}]
     for k in sorted({tuned_k, *(k for k in KS if k <= getattr(model, "most_examples", k))}):
         if k != tuned_k and time.monotonic() > deadline:
             continue
         knowledge.k = k
-        labels = knowledge.labels[knowledge.nearest(embeddings, k)[1]].numpy()  # [windows, k, labels]
+        entries = torch.cat([knowledge.nearest(k, *pair)[1] for pair in zip(embeddings, batches, strict=True)])
+        labels = knowledge.labels[entries].numpy()  # [windows, k, labels]
         votes = labels.sum(1) + 0.5 * labels[:, 0]  # the nearest breaks a tie
         rows.append(
             {

@@ -25,7 +25,8 @@ from stella_cli.training.stages import write_run
 from stella_cli.workspace import Workspace
 
 MOST_FORGOTTEN = 0.03  # of the recall of unrecorded activities, on other people's validation windows
-_MOST_ENTRIES = 10_000
+_MOST_ENTRIES = 4000
+_ENTRIES_PER_WINDOW = 5
 _CHECKED_WINDOWS = 240  # of held-back crops, and again of other people's
 _TUNING_SHARE = 0.7  # of an attempt's time; the rest is for scoring
 
@@ -58,20 +59,23 @@ class Session:
         """Start again from the population's weights. Returns whether the budget cut the tuning short."""
         self.model.load_state_dict(self.before.learned_state(), strict=False)
         self.model.eval()
-        paper = self.options.method == "paper"
-        own, entries = (parts.tuning, parts.context) if paper and len(parts.tuning) else (parts.learnt, parts.learnt)
-        kept = self._some(self.windows.subset(entries), self.recorded, _MOST_ENTRIES)
+        own = self.windows.subset(parts.learnt)
+        entries = cropped(own, _ENTRIES_PER_WINDOW)
+        if paper := self.options.method == "paper":
+            entries = self.windows.subset(parts.context)
+            own = self.windows.subset(parts.tuning) if len(parts.tuning) else own
+        kept = self._some(entries, self.recorded, _MOST_ENTRIES)
         if not (tune and self.can_tune):
             tuning.remember(self.model, kept)
             return False
         population = self.others.train if self.others else None
-        lesson = tuning.Lesson(self.signature, cropped(self.windows.subset(own)), kept, population, self.options.seed)
+        lesson = tuning.Lesson(self.signature, cropped(own), kept, population, self.options.seed)
         return (tuning.tune_in_context if paper else tuning.tune_for_vote)(self.model, lesson, budget_s)
 
     def attempt(self, parts: Split, budget_s: float, *, for_use: bool = False) -> dict[str, Any]:
         """Leaves in `model` the first candidate that passes the checks. Only then are the test windows scored."""
         deadline, hurried, refusals = time.monotonic() + budget_s, False, []
-        rivals = [("the population model", self.before, self.held_back(parts))]
+        rivals = [("the population model", self.before, self._for_checking(self.windows.subset(parts.held_back)))]
         rivals += self._earlier_run(parts) if for_use else []
         bars = [(name, windows, scored(model, windows)["macro_f1"]) for name, model, windows in rivals]
         recall = self._recall_of_unrecorded(self.before)
@@ -93,12 +97,10 @@ class Session:
             "retrieval": [] if refusal else retrieval_table(self.before, before, self.model, test, deadline),
         }
 
-    def held_back(self, parts: Split) -> Windows:
-        return self._some(cropped(self.windows.subset(parts.held_back)), self.recorded, _CHECKED_WINDOWS)
-
     def write(self, folder: Path, run_id: str, parts: Split, outcome: dict[str, Any]) -> None:
         """A run like any other, which also holds the windows that compiling and scoring need."""
-        train, validation = cropped(self.windows.subset(parts.learnt)), self.held_back(parts)
+        train, held_back = (cropped(self.windows.subset(part)) for part in (parts.learnt, parts.held_back))
+        validation = self._some(held_back, self.recorded, _CHECKED_WINDOWS)
         if self.others:
             train = packed(train, self._some(self.others.train, self.unrecorded, _CHECKED_WINDOWS))
             validation = packed(validation, self._some(self.others.validation, self.unrecorded, _CHECKED_WINDOWS))
@@ -122,7 +124,10 @@ class Session:
         unseen = held_back.subset(~np.isin(digests(held_back), digests(learnt)))
         if not len(unseen):
             return []
-        return [(f"run {run.id}", load_model(run), self._some(cropped(unseen), self.recorded, _CHECKED_WINDOWS))]
+        return [(f"run {run.id}", load_model(run), self._for_checking(unseen))]
+
+    def _for_checking(self, windows: Windows) -> Windows:
+        return self._some(cropped(windows, per_window=2), self.recorded, _CHECKED_WINDOWS)
 
     def _refusal(self, bars: list[tuple[str, Windows, float]], recall_before: float) -> str:
         for name, windows, bar in bars:

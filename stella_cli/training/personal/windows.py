@@ -11,7 +11,6 @@ from stella_cli.data.windows import Windows
 from stella_cli.runtime.errors import InputError
 
 CONTEXT_SHARE, HELD_BACK_SHARE = 0.2, 0.16  # of what is not for testing: 10% and 8% of all, in the paper's split
-_CROPS_PER_WINDOW = 10
 _ARRAYS = ("samples", "length", "starts", "labels", "subjects", "stretches")
 
 
@@ -64,11 +63,11 @@ def packed(*parts: Windows) -> Windows:
     return Windows(samples, length, starts, labels, subjects, numbers)
 
 
-def cropped(windows: Windows) -> Windows:
-    """The same samples as densely overlapping windows."""
+def cropped(windows: Windows, per_window: int = 10) -> Windows:
+    """The same samples as overlapping windows."""
     own = packed(windows)
     first = np.flatnonzero(np.diff(own.stretches, prepend=-1))
-    last, step = np.append(first[1:], len(own)) - 1, max(1, own.length // _CROPS_PER_WINDOW)
+    last, step = np.append(first[1:], len(own)) - 1, max(1, own.length // per_window)
     starts = [np.arange(own.starts[a], own.starts[b] + 1, step) for a, b in zip(first, last, strict=True)]
     like = own.subset(np.repeat(first, [len(crops) for crops in starts]))
     return Windows(own.samples, own.length, np.concatenate(starts), like.labels, like.subjects, like.stretches)
