@@ -36,11 +36,14 @@ def recommend(setting: Setting, base: Profile, goal: Goal, knobs: Knobs, budget_
     base = base.changed({"recipe.budget": min(base.recipe.budget, _MODEL_SHARE * budget_s)})
     with opened(setting) as trials:
         signature = trials.data(base).signature
-        families = FAMILIES if goal.family == ANY else [goal.family, LINEAR]
-        longest_s = min(goal.limits.max_window or math.inf, stride_s if goal.family in WITH_MEMORY else math.inf)
-        space = around(base, signature, longest_s) | {n: v for n, v in knobs.items() if v}
+        rivals = [family for family in FAMILIES if family not in WITH_MEMORY or family == base.model.family]
+        families = rivals if goal.family == ANY else [goal.family, LINEAR]
+        space: Knobs = around(base, signature, goal.limits.max_window)
+        if goal.family in WITH_MEMORY:  # it predicts once a window
+            space = {**space, "window": [max(1, math.floor(stride_s * signature.rate_hz + 1e-6)) / signature.rate_hz]}
+        space = {**space, **{name: values for name, values in knobs.items() if values}, "model": families}
         meter = bool(goal.limits.max_power or goal.optimize == "energy") and setting.plan.host is not None
-        every = points(base, signature, setting.target, space | {"model": families}, search=True)
+        every = points(base, signature, setting.target, space, search=True)
         bench = Bench(setting, trials, every, meter)
         bench.failures |= {point.key: _too_seldom(point, stride_s) for point in every if point.stride_s > stride_s}
         if setting.retime:

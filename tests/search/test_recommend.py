@@ -82,10 +82,13 @@ def test_the_terminal_says_when_the_llm_adds_nothing(again):
     assert "estimated" in outcome.out
 
 
-def test_any_family_may_win_if_it_predicts_often_enough(again):
-    answer = again("--model", "any", "--optimize", "size", "--window", "1s", "--stride", "0.5s", "--json").json
-    assert answer["model"]["family"] == "linear"
-    assert any("HiT-HAR predicts once a window" in row["reason"] for row in answer["skipped"])
+def test_any_family_may_win(again):
+    assert again("--model", "any", "--optimize", "size", "--json").json["model"]["family"] == "linear"
+
+
+def test_a_family_with_memory_cannot_predict_more_often_than_its_window(again):
+    outcome = again("--model", "hit-har", "--stride", "0.5s")
+    assert (outcome.code, "HiT-HAR predicts once a window" in outcome.err) == (3, True)
 
 
 def test_points_are_ruled_out_by_cost_before_any_training(stella, workspace, tiny_profile):
