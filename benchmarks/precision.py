@@ -5,6 +5,7 @@ python benchmarks/precision.py USC-HAD.zip mhealth-6ch.zip [--layout paper] [--w
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -19,7 +20,7 @@ def main():
     parser.add_argument("usc_had")
     parser.add_argument("mhealth")
     parser.add_argument("--layout", default="prefix")
-    parser.add_argument("--workspace", default="stella-workspace")
+    parser.add_argument("--workspace", default=os.environ.get("STELLA_WORKSPACE", "stella-workspace"))
     parser.add_argument("--only", nargs="*", help="profiles to keep")
     arguments = parser.parse_args()
 

@@ -1,7 +1,6 @@
 """The `stella` program: its commands, and the one place where errors become exit codes."""
 
 import importlib
-import importlib.util
 import sys
 
 import typer
@@ -24,12 +23,11 @@ COMMANDS = (
     *("personalize", "enrol", "study", "analyze", "labels", "data", "runs", "profiles", "targets", "doctor"),
 )
 for name in COMMANDS:
-    if importlib.util.find_spec(f"stella_cli.commands.{name}"):
-        command = getattr(importlib.import_module(f"stella_cli.commands.{name}"), name)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command(name)(command)
+    command = getattr(importlib.import_module(f"stella_cli.commands.{name}"), name)
+    if isinstance(command, typer.Typer):
+        app.add_typer(command, name=name)
+    else:
+        app.command(name)(command)
 
 
 @app.callback()

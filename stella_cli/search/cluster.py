@@ -55,7 +55,7 @@ class Cluster:
         try:
             import ray
         except ImportError as error:
-            raise InputError("--cluster needs Ray.", "Install it with: pip install 'stella-cli[cluster]'") from error
+            raise InputError("--cluster needs Ray.", "Install stella's `cluster` extra.") from error
         self._exit.enter_context(redirect_stdout(sys.stderr))  # Ray prints its news, such as a worker's death
         try:
             ray.init(self.address, logging_level=logging.ERROR, log_to_driver=False)

@@ -71,6 +71,7 @@ def run_study(
                 if variant.reference:
                     runs = [_reference(trials, variant, profile) for profile in profiles[name]]
                 else:
+                    trials.fetch_backbones(profiles[name])
                     trials.finish((profile, schemes(profile)) for profile in profiles[name])
                     runs = [_scored(trials, profile, *schemes(profile)) for profile in profiles[name]]
             except StellaError as error:
