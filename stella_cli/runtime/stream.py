@@ -38,6 +38,10 @@ def _plain(values: Any) -> Any:
     return values.tolist() if isinstance(values, np.ndarray) else values
 
 
+def _one_each(times: Any, samples: Any) -> bool:
+    return hasattr(times, "__len__") and len(times) == len(samples) and not hasattr(times[0], "__len__")
+
+
 def _checked_stride(manifest: Manifest, stride_s: float | None) -> float:
     if manifest.model.get("state_shape"):
         if stride_s is not None and not abs(stride_s - manifest.window_s) * manifest.rate_hz < 0.5:
@@ -88,7 +92,7 @@ class Stream:
             logging.getLogger("stella").warning("This bundle is for timing only: its weights and labels are random.")
         self._check_scale = check_scale
         self._windower = Windower(manifest.rate_hz, manifest.window_samples, self.stride_s)
-        self._rows: list[Any] = []  # single samples wait here until a window may be due, which is far cheaper
+        self._values: list[float] = []  # samples wait here, end to end, until a window may be due: it is far cheaper
         self._times: list[float] = []
         self._latest = self._due = -math.inf
         self._untimed = 0
@@ -123,12 +127,16 @@ class Stream:
         """One sample and its time in seconds, or [rows, channels] and their times. Returns the windows completed."""
         if not len(samples):
             return []
+        if type(samples[0]) is float:
+            return self._push_one(samples, times)
         if not hasattr(samples[0], "__len__"):
             return self._push_one(_plain(samples), times)
-        if len(samples) > _FEW_ROWS or (times is not None and np.shape(times) != (len(samples),)):
+        if len(samples) > _FEW_ROWS or (times is not None and not _one_each(times, samples)):
             return self._drain() + self._push_block(samples, times)
-        rows = zip(_plain(samples), [None] * len(samples) if times is None else _plain(times))
-        return [prediction for row, time in rows for prediction in self._push_one(row, time)]
+        predictions = []
+        for row, time in zip(_plain(samples), [None] * len(samples) if times is None else _plain(times)):
+            predictions += self._push_one(row, time)
+        return predictions
 
     def finish(self) -> list[Prediction]:
         """End the recording. Later samples begin another, and no window spans the two."""
@@ -164,15 +172,19 @@ class Stream:
             self._windower.source_hz = self._rate_hz
             time = self._untimed / self._rate_hz
             self._untimed += 1
-        self._rows.append(tuple(sample))
+        self._values.extend(sample)
         self._times.append(time)
         waiting = self._latest < time < self._due and len(self._times) < _CHUNK_ROWS
         self._latest = time
         return [] if waiting else self._drain()
 
     def _drain(self) -> list[Prediction]:
-        rows, times, self._rows, self._times = self._rows, self._times, [], []
-        return self._push_block(rows, times) if rows else []
+        values, times, self._values, self._times = self._values, self._times, [], []
+        try:
+            rows = np.fromiter(values, np.float32, len(values)).reshape(-1, self._width)
+        except (TypeError, ValueError) as error:
+            raise self._wrong_shape() from error
+        return self._push_block(rows, times) if times else []
 
     def _push_block(self, samples: Any, times: Any) -> list[Prediction]:
         try:

@@ -1,6 +1,8 @@
 """`evaluate --stream`: the bundle that a run or bundle stands for, and the labelled timelines to play to it."""
 
 import dataclasses
+import os
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,7 +90,7 @@ def _trained_without(workspace: Workspace, run: Run, like: Bundle, label: str) -
     newest = workspace.entries(RUNS)[:1]
     reduced = train(workspace, run.profile.changed({"data.labels": dict.fromkeys(sources, "")}))
     for folder in newest:  # an experiment must not become what the next command picks
-        folder.touch()
+        os.utime(folder, ns=(time.time_ns(),) * 2)  # `touch` uses a clock that is too coarse for this
     return Compiler(workspace, reduced).candidate(Request(like.manifest.scheme), load_target(like.manifest.target))
 
 

@@ -11,12 +11,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from stella_cli.compiling.compiler import Compiler
 from stella_cli.compiling.schemes import Request
 from stella_cli.config.model import ModelSpec
+from stella_cli.config.profile import load_profile
 from stella_cli.config.target import load_target
 from stella_cli.data.windows import Windows
 from stella_cli.models.personal_stella import PERSONAL_PROMPT, InContextStella
 from stella_cli.training.personal import baselines, tuning
 from stella_cli.training.personal.windows import cropped, split
 from stella_cli.training.runs import find_run
+from stella_cli.training.train import train
 from tests.recordings import CHANNELS, LABELS, as_csv, motion
 from tests.tiny import signature
 
@@ -190,3 +192,15 @@ def test_an_activity_can_be_left_out_to_score_its_rejection(stella, workspace, p
     assert result["stream"]["left_out_windows"] == 39
     assert result["test"]["windows"] == 78 and result["stream"]["known_rejected"] < 0.2
     assert workspace.entries("runs")[0] == parent
+
+
+def test_a_model_with_memory_is_streamed_but_not_tuned(stella, tiny_profile, workspace, tmp_path):
+    steps = {"min_steps": 2, "max_steps": 2}
+    changes = {"model.family": "mlp-mlp", "model.context.windows": 3, "recipe.sequence": steps}
+    train(workspace, load_profile(str(tiny_profile)).changed(changes))
+    refused = stella("personalize", "--data", wearer(tmp_path / "me.csv"))
+    assert refused.code == 2 and "stella enrol" in refused.err
+    bundle = stella("export", "--json").json["bundle"]
+    assert stella("evaluate", "--stream", "--json").json["test"]["windows"] == 60
+    assert len(stella("enrol", bundle, tmp_path / "me.csv", "--json").json["added"]) == 3
+    assert len(stella("predict", bundle, tmp_path / "me.csv", "--json").json["predictions"]) == 72
