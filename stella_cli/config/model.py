@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from stella_cli.config.strict import Strict
 
@@ -55,6 +55,11 @@ class ModelSpec(Strict):
     llm_depth: Annotated[int, Field(ge=1)] | None = None  # every block when unset
     llm_tuning: Literal["frozen", "last-two", "full"] = "frozen"
     prompt: Annotated[str, Field(max_length=2000)] = PROMPT
+
+    @field_validator("family", "tokenizer", "layout", "label_text", "llm_tuning", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _scales_are_distinct(self) -> Self:

@@ -10,8 +10,17 @@ from stella_cli.config.strict import Strict
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
+Degrees = Annotated[float, Field(ge=0, le=180)]
+
+
+class SequenceAugmentation(Strict):
+    rotation_degrees: Degrees = 15
+    scaling: Fraction = 0.1
+    jitter: Fraction = 0.02
+
+
 class Augmentation(Strict):
-    rotation_degrees: Annotated[float, Field(ge=0, le=180)] = 30
+    rotation_degrees: Degrees = 30
     scaling: Fraction = 0.2  # of the motion about each window's mean, so gravity keeps its size
     jitter: Fraction = 0.05  # of each window's own spread, so still postures are not drowned
     time_warp: Annotated[float, Field(ge=0, le=0.5)] = 0.15
@@ -67,7 +76,7 @@ class SequenceStage(Stage):
     beta: Fraction = 0.3  # the scenario loss's share
     focal_gamma: NonNegativeFloat = 2.0
     label_encoder: str | None = None  # a sentence encoder whose view of the labels' names features are aligned to
-    augmentation: Augmentation = Augmentation(rotation_degrees=15, scaling=0.1, jitter=0.02, time_warp=0)
+    augmentation: SequenceAugmentation = SequenceAugmentation()
 
     def annealed(self, cosine: float) -> float:
         return self.final_rate + (1 - self.final_rate) * cosine

@@ -86,6 +86,6 @@ def read_with_parents(kind: str, path: Path) -> dict[str, Any]:
     parent = document.pop("extends", None)
     if parent is None:
         return document
-    if not isinstance(parent, str) or parent not in shipped(kind):
+    if not isinstance(parent, str) or parent.lower() not in shipped(kind):
         raise InputError(f"{path} extends {parent!r}, which is not built in.", f"`stella {kind}` lists the choices.")
-    return merged(read_with_parents(kind, shipped(kind)[parent]), document)
+    return merged(read_with_parents(kind, shipped(kind)[parent.lower()]), document)

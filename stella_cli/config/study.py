@@ -2,11 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from stella_cli.config.strict import Strict, locate, read_with_parents
 
 Folds = Annotated[int, Field(ge=2)] | Literal["each", "none"]
+
+
+def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(seeds))
 
 
 class Variant(Strict):
@@ -22,7 +26,11 @@ class Study(Strict):
     name: str
     description: str = ""
     source: str = ""  # of the published figures
-    seeds: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1)] = (0, 1, 2)
+    seeds: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1), AfterValidator(_distinct)] = (
+        0,
+        1,
+        2,
+    )
     quantized: bool = False  # score the exported file in the target's first scheme, not the trained model
     plot: Literal["size", "scenario"] | None = None  # what a page plots action F1 against
     folds: dict[str, Folds] = Field(default_factory=dict)  # by profile, where the source's differ from its own

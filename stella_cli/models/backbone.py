@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.activations import NewGELUActivation
@@ -36,10 +37,10 @@ def load_backbone(spec: ModelSpec) -> Backbone:
     transformers.logging.disable_progress_bar()
     try:
         model, encode, end_token = _random(spec) if spec.backbone.startswith(RANDOM_PREFIX) else _pretrained(spec)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise InputError(
             f"{spec.backbone} is not a causal language model that Transformers can load: {str(error).splitlines()[0]}",
-            "Give --backbone a hub name such as openai-community/gpt2, or a folder written by save_pretrained.",
+            "Give --backbone a hub name such as openai-community/gpt2, or a folder with a saved model and tokenizer.",
         ) from error
     head = model.get_output_embeddings()
     if getattr(head, "bias", None) is not None:
@@ -57,7 +58,13 @@ def load_backbone(spec: ModelSpec) -> Backbone:
 def _pretrained(spec: ModelSpec) -> tuple[Any, Encode, int]:
     folder: Path = locate_backbone(spec.backbone, spec.revision).folder
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
+    if not tokenizer.encode(" A", add_special_tokens=False):
+        raise ValueError("it has no tokenizer files")
+    model, loaded = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
+    if loaded["missing_keys"]:  # Transformers would make them up, differently at each load
+        raise ValueError(f"its files lack {min(loaded['missing_keys'])}")
     end_token = tokenizer.eos_token_id
     return model, lambda text: tokenizer.encode(text, add_special_tokens=False), end_token or 0
 

@@ -70,7 +70,9 @@ class TriePass(nn.Module):
         self.decoder = backbone.decoder
         self.tuned = spec.llm_tuning != "frozen"
         if self.tuned:
-            backbone.blocks[-2 if spec.llm_tuning == "last-two" else 0 :].requires_grad_(True)
+            for weight in backbone.blocks[-2 if spec.llm_tuning == "last-two" else 0 :].parameters():
+                # Fused AdamW reads raw memory, so a transposed view would not match its restored moments.
+                weight.data = weight.requires_grad_(True).data.contiguous()
         prompt = backbone.encode(spec.prompt)
         before, after = ([], prompt) if spec.layout == "paper" else (prompt, [])
         shared = spec.token_count + len(after)

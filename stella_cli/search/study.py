@@ -16,6 +16,7 @@ from stella_cli.config.profile import Profile, load_profile
 from stella_cli.config.strict import shipped
 from stella_cli.config.study import Study, Variant
 from stella_cli.config.target import load_target
+from stella_cli.data.corpus import load_corpus
 from stella_cli.data.prepare import folds as profile_folds
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import InputError, StellaError
@@ -61,7 +62,8 @@ def run_study(
     def schemes(profile: Profile) -> list[str]:
         return [default_scheme(target, profile.model.uses_llm)] if design.study.quantized else []
 
-    comparable = _follows_protocol(design, published_for)
+    corpus = load_corpus(design.profile.data, design.profile.window.rate, workspace)
+    comparable = corpus.reader == design.profile.data.reader and _follows_protocol(design, published_for)
     rows: list[dict[str, Any]] = []
     with closing(Trials(workspace, target, cluster, device)) as trials:
         for number, (name, variant) in enumerate(variants.items(), 1):
@@ -69,11 +71,11 @@ def run_study(
             row: dict[str, Any] = {"variant": name, "title": variant.title}
             try:
                 if variant.reference:
-                    runs = [_reference(trials, variant, profile) for profile in profiles[name]]
+                    runs = [_reference(trials, variant, profile, device) for profile in profiles[name]]
                 else:
                     trials.fetch_backbones(profiles[name])
                     trials.finish((profile, schemes(profile)) for profile in profiles[name])
-                    runs = [_scored(trials, profile, *schemes(profile)) for profile in profiles[name]]
+                    runs = [_scored(trials, profile, device, *schemes(profile)) for profile in profiles[name]]
             except StellaError as error:
                 progress.log.warning("%s", error)
                 rows.append(row | {"error": error.cause})
@@ -108,14 +110,14 @@ def _follows_protocol(design: Design, original: Study) -> bool:
     )
 
 
-def _scored(trials: Trials, profile: Profile, scheme: str | None = None) -> dict[str, Any]:
+def _scored(trials: Trials, profile: Profile, device: str, scheme: str | None = None) -> dict[str, Any]:
     trial, workspace = trials.find(profile, scheme), trials.workspace
     if trial is None:
         raise trials.errors[trials.key(profile)]
     run = Run.open(workspace.root / RUNS / trial.run)
     facts = {"run": run.id, "parameters": run.record["parameters"]["trainable"], "hurried": trial.hurried}
     if trial.bundle is None:
-        scores = evaluate_run(workspace, run)
+        scores = evaluate_run(workspace, run, device=device)
         if run.profile.model.has_memory:  # on test windows, beside the causal action F1
             facts |= {key: scores["test"][key]["macro_f1"] for key in WITH_CONTEXT if key in scores["test"]}
     else:
@@ -124,13 +126,13 @@ def _scored(trials: Trials, profile: Profile, scheme: str | None = None) -> dict
     return facts | {split: scores[split]["macro_f1"] for split in SPLITS}
 
 
-def _reference(trials: Trials, variant: Variant, profile: Profile) -> dict[str, Any]:
+def _reference(trials: Trials, variant: Variant, profile: Profile, device: str) -> dict[str, Any]:
     from stella_cli.training.references import reference_scores
 
     data, seed = trials.data(profile), profile.recipe.seed
     with trials.workspace.machine():
         key = key_of(variant.reference, variant.weights, data.fingerprint, seed)
-        scores = trials.workspace.remembered("references", key, lambda: reference_scores(variant, data, seed))
+        scores = trials.workspace.remembered("references", key, lambda: reference_scores(variant, data, seed, device))
     return {split: scores[split]["macro_f1"] for split in SPLITS}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from stella_cli.progress import log
@@ -46,7 +46,7 @@ class TrainingState:
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
         with replacing(path) as draft:
             contiguous = {name: value.contiguous() for name, value in tensors.items()}
-            save_file(contiguous, draft, {"position": json.dumps(asdict(self.position))})
+            draft.write_bytes(save(contiguous, {"position": json.dumps(asdict(self.position))}))
 
     def resume(self, path: Path) -> None:
         if not path.exists():

@@ -10,7 +10,7 @@ from stella_cli.runtime.errors import InputError
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    if name == "auto":
+    if name.lower() == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = name.lower().partition(":")
     if kind == "cpu" and not index:
@@ -29,6 +29,16 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device))
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """cuDNN would otherwise convolve in TF32, and exported files are checked against these scores."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
@@ -11,8 +10,10 @@ from stella_cli import progress
 from stella_cli.data.windows import Windows
 from stella_cli.models.build import build_model
 from stella_cli.models.classifier import Classifier
+from stella_cli.training.hardware import true_float32
 from stella_cli.training.memory import run_in_order
 from stella_cli.training.runs import WEIGHTS_FILE, Run
+from stella_cli.workspace import file_sha256
 
 BATCH = 128
 
@@ -24,10 +25,9 @@ def load_model(run: Run) -> Classifier:
         model = personal_model(run)
     else:
         model = build_model(run.profile.model, run.signature)
-    try:
-        weights = load_file(run.folder / WEIGHTS_FILE)
-    except SafetensorError as error:
-        raise run.damaged(WEIGHTS_FILE) from error
+    if file_sha256(run.folder / WEIGHTS_FILE) != run.record["weights_sha256"]:
+        raise run.damaged(WEIGHTS_FILE)
+    weights = load_file(run.folder / WEIGHTS_FILE)
     expected = {name: value.shape for name, value in model.learned_state().items()}
     if {name: value.shape for name, value in weights.items()} != expected:
         raise run.damaged(WEIGHTS_FILE)
@@ -36,6 +36,7 @@ def load_model(run: Run) -> Classifier:
 
 
 @torch.inference_mode()
+@true_float32()
 def predict(model: Classifier, windows: Windows, title: str = "Scoring", output: str = "scores") -> np.ndarray:
     """One output for each window, computed on the device that holds the model."""
     device, parts = model.sharpness.device, []

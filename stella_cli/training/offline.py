@@ -9,6 +9,7 @@ import torch
 from stella_cli.data.windows import Windows
 from stella_cli.models.classifier import Classifier
 from stella_cli.models.sequence.classifier import SequenceClassifier
+from stella_cli.training.hardware import true_float32
 from stella_cli.training.inference import predict
 from stella_cli.training.memory import chains
 from stella_cli.training.metrics import summary
@@ -36,6 +37,7 @@ def context_scores(model: Classifier, windows: Windows, scenario_names: tuple[st
 
 
 @torch.inference_mode()
+@true_float32()
 def offline_scores(model: SequenceClassifier, windows: Windows) -> tuple[np.ndarray, np.ndarray | None]:
     """Each stretch is centred on its own mean and cut into sequences, whose windows all see one another."""
     assert windows.context is not None

@@ -23,7 +23,7 @@ _BATCH = 2_000
 _MANTIS_SAMPLES, _MANTIS_EPOCHS = 512, 10
 
 
-def reference_scores(variant: Variant, data: Prepared, seed: int) -> dict[str, dict[str, float]]:
+def reference_scores(variant: Variant, data: Prepared, seed: int, device: str = "auto") -> dict[str, dict[str, float]]:
     most = _MOST_WINDOWS if variant.reference == "trees" else _MOST_FOR_KERNELS
     train = data.train.subset(np.sort(np.random.default_rng(seed).permutation(len(data.train))[:most]))
     if variant.reference == "trees":
@@ -32,7 +32,7 @@ def reference_scores(variant: Variant, data: Prepared, seed: int) -> dict[str, d
         mean, spread = (
             np.array(v, np.float32)[:, None] for v in (data.signature.channel_mean, data.signature.channel_std)
         )
-        learn = _minirocket if variant.reference == "minirocket" else partial(_mantis, variant)
+        learn = _minirocket if variant.reference == "minirocket" else partial(_mantis, variant, device)
         predict = learn((train.take(slice(None)) - mean) / spread, train.labels, seed)
         predictions = [
             np.concatenate([predict((w.take(slice(i, i + _BATCH)) - mean) / spread) for i in range(0, len(w), _BATCH)])
@@ -64,14 +64,16 @@ def _minirocket(windows: np.ndarray, labels: np.ndarray, seed: int) -> Callable[
     return lambda batch: ridge.predict(np.asarray(rocket.transform(batch)))
 
 
-def _mantis(variant: Variant, windows: np.ndarray, labels: np.ndarray, seed: int) -> Callable[[np.ndarray], np.ndarray]:
+def _mantis(
+    variant: Variant, device: str, windows: np.ndarray, labels: np.ndarray, seed: int
+) -> Callable[[np.ndarray], np.ndarray]:
     """Frozen under an SVM, or tuned whole by its own trainer."""
     import torch
 
     from stella_cli.training.hardware import choose_device
 
     torch.manual_seed(seed)
-    device = str(choose_device())
+    device = str(choose_device(device))
     try:
         from mantis.architecture import Mantis8M
         from mantis.trainer import MantisTrainer

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stella_cli.config.recipe import Augmentation, SequenceStage
+from stella_cli.config.recipe import Augmentation, SequenceAugmentation, SequenceStage
 from stella_cli.data.prepare import Signature
 from stella_cli.data.windows import Windows
 from stella_cli.models.backbone_source import locate_backbone
@@ -23,9 +23,15 @@ class SequenceBatches(Batches):
     """Runs of consecutive windows from one stretch, labelled or not. A short run is padded at its start."""
 
     def __init__(
-        self, windows: Windows, signature: Signature, augmentation: Augmentation, seed: int, length: int, stride: int
+        self,
+        windows: Windows,
+        signature: Signature,
+        augmentation: SequenceAugmentation,
+        seed: int,
+        length: int,
+        stride: int,
     ) -> None:
-        super().__init__(windows, signature, augmentation.changed({"class_balance": 0}), seed)  # the loss balances
+        super().__init__(windows, signature, Augmentation(**augmentation.model_dump()), seed)
         assert windows.context is not None
         self.length, self.context = length, windows.context
         self.epoch_size = max(1, self.epoch_size // 2 // stride)

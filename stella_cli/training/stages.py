@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from stella_cli.config.profile import Profile
 from stella_cli.data.prepare import Prepared
@@ -14,6 +14,7 @@ from stella_cli.models.build import build_model
 from stella_cli.models.classifier import Classifier
 from stella_cli.models.sequence.classifier import SequenceClassifier
 from stella_cli.progress import log
+from stella_cli.runtime.errors import InputError
 from stella_cli.training import metrics
 from stella_cli.training.batches import Batches
 from stella_cli.training.hardware import choose_device
@@ -61,7 +62,10 @@ def train_into(
         model.tower.load_state_dict(job.teacher.tower.state_dict())
     scoring_s = _seconds_per_window(model.to(device).eval(), data) * (len(data.validation) + len(data.test))
     job.budget_s = max(deadline - time.monotonic() - scoring_s, _LEAST_TRAINING_SHARE * recipe.budget)
-    spent = fit(model, job)
+    try:
+        spent = fit(model, job)
+    except torch.OutOfMemoryError as error:
+        raise InputError(f"Training ran out of memory on {device}.", "Lower batch_size in the profile.") from error
     if spent.hurried:
         log.info("The budget allowed %d of %d steps.", spent.steps, job.steps)
     record = {"id": run_id, "parent": parent and parent.id, "device": device.type, **spent._asdict(), **facts}
@@ -78,7 +82,8 @@ def write_run(folder: Path, model: Classifier, profile: Profile, data: Prepared,
         model.sharpness.mul_(float(sharpness))
         scores = scores * sharpness
     np.save(folder / VALIDATION_FILE, scores)
-    save_file({name: value.cpu().contiguous() for name, value in model.learned_state().items()}, folder / WEIGHTS_FILE)
+    weights = {name: value.cpu().contiguous() for name, value in model.learned_state().items()}
+    (folder / WEIGHTS_FILE).write_bytes(save(weights))  # so that a full disk is an OSError
     write_json(folder / PROFILE_FILE, profile.model_dump(mode="json"))
     write_json(
         folder / RECORD_FILE,

@@ -1,5 +1,6 @@
 """From a profile to a run, training only what the workspace does not already hold."""
 
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -20,8 +21,10 @@ TOWER_SHARE = 0.5  # of the budget, at most, for the first of two stages
 UNHURRIED = "cache/unhurried"  # points to runs that no budget cut short: they answer for every budget
 
 
-def train(workspace: Workspace, profile: Profile, device: str = "auto", data: Prepared | None = None) -> Run:
-    """The run for `profile`, which becomes the newest. An interrupted one resumes."""
+def train(
+    workspace: Workspace, profile: Profile, device: str = "auto", data: Prepared | None = None, *, newest: bool = True
+) -> Run:
+    """The run for `profile`, which later commands pick by default if `newest`. An interrupted one resumes."""
     started = time.monotonic()
     data = data or prepare(profile, workspace)
     before_download = time.monotonic()
@@ -37,7 +40,7 @@ def train(workspace: Workspace, profile: Profile, device: str = "auto", data: Pr
     def build(draft: Path, run_id: str) -> None:
         parent, spent_earlier = teacher, 0.0
         if profile.model.uses_llm and profile.recipe.two_stage:
-            parent = train(workspace, first_stage(profile), device, data)
+            parent = train(workspace, first_stage(profile), device, data, newest=False)
             # A stage found finished still counts, so that the result does not depend on what was cached.
             spent_earlier = max(
                 0.0, min(parent.record["seconds"], TOWER_SHARE * profile.recipe.budget) - since(started)
@@ -48,12 +51,15 @@ def train(workspace: Workspace, profile: Profile, device: str = "auto", data: Pr
         with workspace.machine():
             deadline = started + since(waiting_since) + profile.recipe.budget - spent_earlier
             train_into(draft, run_id, profile, data, parent, device, deadline)
+        if not newest:  # or an interrupted second stage would leave its first as the default
+            os.utime(draft, (0, 0))
 
     run = _finished_or_built(workspace, work, key_of(work, profile.recipe.budget), build)
     latest = profile.model_copy(update={"recipe": run.profile.recipe})
-    if latest != run.profile:
+    if newest and latest != run.profile:
         write_json(run.folder / PROFILE_FILE, latest.model_dump(mode="json"))
-    run.folder.touch()
+    if newest:
+        run.folder.touch()
     return Run.open(run.folder)
 
 

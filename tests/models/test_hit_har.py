@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stella_cli.config.model import WITH_MEMORY, ModelSpec
 from stella_cli.config.profile import load_profile
-from stella_cli.config.recipe import Augmentation
+from stella_cli.config.recipe import SequenceAugmentation
 from stella_cli.data.prepare import prepare
 from stella_cli.data.windows import Context, Windows
 from stella_cli.models.build import build_model
@@ -111,7 +111,7 @@ def test_scoring_gives_each_window_its_own_past_and_none_of_another_stretchs(sta
 def test_sparse_labels_reach_training_with_their_confidence_and_scenario(workspace, narrated):
     data = prepare(load_profile(str(narrated)), workspace)
     assert data.train.context.scenarios == ("Desk Work", "Outdoors")
-    still = Augmentation(rotation_degrees=0, scaling=0, jitter=0)
+    still = SequenceAugmentation(rotation_degrees=0, scaling=0, jitter=0)
     windows, target, weights, present, _, scenario = SequenceBatches(data.train, data.signature, still, 0, 8, 10).draw(
         0, 64
     )

@@ -7,13 +7,18 @@ import time
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
 
+from stella_cli.config.model import ModelSpec
 from stella_cli.config.profile import load_profile
+from stella_cli.models.build import build_model
+from stella_cli.runtime.errors import InputError
 from stella_cli.training import loop
 from stella_cli.training.inference import load_model, predict
+from stella_cli.training.runs import find_run
 from stella_cli.training.train import train
 from stella_cli.workspace import Workspace
+from tests import tiny
 from tests.recordings import write_plain_csv
 
 
@@ -127,3 +132,43 @@ def test_distilling_a_linear_model_from_a_stella_run(stella, tiny_profile):
     leaky = stella("train", tiny_profile, "--model", "linear", "--distill", teacher, "--test-subjects", "1")
     assert leaky.code == 2
     assert "may have seen these test subjects" in leaky.err
+
+
+def test_an_interrupted_second_stage_does_not_make_its_first_the_newest_run(workspace, profile, monkeypatch):
+    finished = train(workspace, profile)
+    step = loop._step
+    monkeypatch.setattr(loop, "_step", lambda model, job, state: sys.exit() if job.teacher else step(model, job, state))
+    with pytest.raises(SystemExit):
+        train(workspace, profile.changed({"recipe.seed": 5}))
+    assert len(workspace.entries("runs")) == 3
+    assert find_run(workspace).id == finished.id
+
+
+def test_tuned_llm_weights_lie_in_memory_as_their_checkpoint_does(tiny_llm):
+    model = build_model(ModelSpec(backbone=str(tiny_llm), llm_tuning="Last-Two"), tiny.signature())
+    tuned = [weight for weight in model.llm.parameters() if weight.requires_grad]
+    assert tuned
+    assert all(weight.is_contiguous() for weight in tuned)
+
+
+def test_damaged_weights_are_refused(workspace, profile):
+    run = train(workspace, profile.changed({"model.family": "linear"}))
+    path = run.folder / "weights.safetensors"
+    path.write_bytes(path.read_bytes()[:-99] + bytes(99))
+    with pytest.raises(InputError, match="is damaged"):
+        load_model(run)
+
+
+@pytest.mark.parametrize("fault", ["no head", "no tokenizer", "truncated"])
+def test_an_incomplete_backbone_is_refused(tmp_path, fault):
+    folder = tiny.write_llm(tmp_path, "llama" if fault == "no head" else "gpt2")
+    weights_file = folder / "model.safetensors"
+    if fault == "no head":
+        weights_file.write_bytes(save({k: v for k, v in load_file(weights_file).items() if "lm_head" not in k}))
+    elif fault == "truncated":
+        weights_file.write_bytes(weights_file.read_bytes()[:-99])
+    else:
+        for path in folder.glob("tokenizer*"):
+            path.unlink()
+    with pytest.raises(InputError, match="not a causal language model"):
+        build_model(ModelSpec(backbone=str(folder)), tiny.signature())
