@@ -7,12 +7,19 @@ from typing import Any
 from stella_cli.progress import log
 from stella_cli.runtime.bundle import MANIFEST_FILE, MODEL_FILE, Bundle
 from stella_cli.runtime.errors import InputError
-from stella_cli.workspace import Workspace, read_json
+from stella_cli.workspace import Workspace, read_json, require_known_format
 
 RUNS = "runs"
 BUNDLES = "bundles"
 CANDIDATES = "cache/candidates"
 RECORD_FILE = "run.json"
+_RECORD_KEYS = ("id", "parent", "profile", "model", "data", "signature", "weights_sha256", "validation", "created")
+
+
+def read_record(run_folder: Path) -> dict[str, Any]:
+    path = run_folder / RECORD_FILE
+    require_known_format(path, read_json(path, ["format"]))
+    return read_json(path, _RECORD_KEYS)
 
 
 def find_bundle(workspace: Workspace, reference: str | None = None) -> Bundle:
@@ -54,7 +61,7 @@ def inventory(workspace: Workspace) -> dict[str, Any]:
 
 
 def _run_row(folder: Path) -> dict[str, Any]:
-    record = read_json(folder / RECORD_FILE)
+    record = read_record(folder)
     window_s = record["signature"]["window_samples"] / record["signature"]["rate_hz"]
     row = {"run": record["id"], "window_s": window_s, "model": record["model"] + ", personal" * ("personal" in record)}
     return row | {key: record[key] for key in ("profile", "parent", "validation", "created")}

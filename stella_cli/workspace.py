@@ -6,9 +6,11 @@ An entry is a folder `<kind>/<key>`. It is built in `partial/` and renamed into 
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+import sqlite3
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +23,7 @@ from stella_cli.runtime.errors import InputError
 
 FORMAT_VERSION = 1
 _MARKER = "workspace.json"
+_ENTRY_NAME = re.compile("[0-9a-f]{12}")
 _RESULT = "result.json"
 
 
@@ -51,11 +54,24 @@ def write_json(path: Path, document: Any) -> None:
         draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, required: Collection[str] = ()) -> Any:
     try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}).", f"Delete {path.parent} and run again.") from error
+        document = json.loads(path.read_bytes())
+        if missing := [key for key in required if key not in document]:
+            raise ValueError(f"it lacks {missing[0]!r}")
+    except (FileNotFoundError, ValueError, TypeError, RecursionError) as error:
+        # Only an entry's own folder may go with its file, never the workspace or a folder of many entries.
+        doomed = path.parent if _ENTRY_NAME.fullmatch(path.parent.name) and path.name != _MARKER else path
+        raise InputError(f"{path} is missing or damaged ({error}).", f"Delete {doomed} and run again.") from error
+    return document
+
+
+def require_known_format(path: Path, document: dict[str, Any]) -> None:
+    if document["format"] not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{path} has format {document['format']}; this stella reads up to {FORMAT_VERSION}.",
+            "Upgrade stella, or choose another folder with --workspace.",
+        )
 
 
 def _flush(path: Path) -> None:
@@ -72,11 +88,8 @@ class Workspace:
         """Nothing is created until something is stored."""
         workspace = cls(Path(root or os.environ.get("STELLA_WORKSPACE") or "stella-workspace").resolve())
         marker = workspace.root / _MARKER
-        if marker.is_file() and (version := read_json(marker)["format"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{workspace.root} has workspace format {version}; this stella reads up to {FORMAT_VERSION}.",
-                "Upgrade stella, or choose another folder with --workspace.",
-            )
+        if marker.is_file():
+            require_known_format(marker, read_json(marker, ["format"]))
         return workspace
 
     def folder(self, *parts: str) -> Path:
@@ -104,7 +117,11 @@ class Workspace:
     @contextmanager
     def machine(self, *, alone: bool = False) -> Iterator[None]:
         """Training and compiling share the machine; a timing has it alone."""
-        lock = ReadWriteLock(self.folder("locks") / "machine.db")
+        path = self.folder("locks") / "machine.db"
+        try:
+            lock = ReadWriteLock(path)
+        except (sqlite3.Error, ValueError) as error:
+            raise InputError(f"{path} cannot be used as a lock ({error}).", "Delete it and run again.") from error
         acquire = lock.acquire_write if alone else lock.acquire_read
         try:
             acquire(blocking=False)

@@ -6,6 +6,7 @@ A *candidate* is a bundle in the workspace's cache that has met validation data 
 
 import dataclasses
 import json
+import math
 import shutil
 from collections.abc import Callable
 from functools import cached_property
@@ -55,9 +56,12 @@ class Compiler:
         return familiar_region(self.builder.model, self.builder.data)
 
     def bundle(self, request: Request, target: Target, stride_s: float | None = None) -> Bundle:
-        return publish(
-            self.workspace, self.candidate(request, target), stride_s or self.run.profile.window.stride, self.run
-        )
+        own = self.run.profile.window.stride
+        if self.run.profile.model.has_memory and not math.isclose(stride_s or own, own):
+            raise InputError(
+                f"{self.run.title} remembers back-to-back windows, so its stride is {own:g} s.", "Leave out --stride."
+            )
+        return publish(self.workspace, self.candidate(request, target), stride_s or own, self.run)
 
     def candidate(self, request: Request, target: Target) -> Bundle:
         require_scheme(request.scheme, target)

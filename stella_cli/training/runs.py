@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from stella_cli.artifacts import RECORD_FILE, RUNS, find_entry
+from stella_cli.artifacts import RECORD_FILE, RUNS, find_entry, read_record
 from stella_cli.config.data import DataSpec
 from stella_cli.config.profile import Profile
 from stella_cli.data.prepare import Prepared, Signature, prepare
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.personal import windows as personal_windows
-from stella_cli.workspace import FORMAT_VERSION, Workspace, read_json
+from stella_cli.workspace import Workspace, read_json
 
 PROFILE_FILE = "profile.json"  # apart from the record, since the stride and the data's path can change later
 WEIGHTS_FILE = "weights.safetensors"
@@ -30,11 +30,7 @@ class Run:
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
-        record = read_json(folder / RECORD_FILE)
-        if record["format"] > FORMAT_VERSION:
-            raise InputError(
-                f"{folder} has format {record['format']}, which is newer than this stella.", "Upgrade stella."
-            )
+        record = read_record(folder)
         profile = Profile.checked(read_json(folder / PROFILE_FILE), str(folder / PROFILE_FILE))
         return cls(folder, profile, Signature.checked(record["signature"], str(folder / RECORD_FILE)), record)
 

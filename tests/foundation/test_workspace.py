@@ -72,3 +72,22 @@ def test_any_text_gives_a_finite_amount_or_a_value_error(text):
             assert 0 <= parse(text) < float("inf")
         except ValueError as error:
             assert "write it like" in str(error)
+
+
+@pytest.mark.parametrize("content", ["", "{}", "[1]", "7"])
+def test_a_damaged_marker_never_costs_the_workspace(workspace, content):
+    marker = workspace.folder() / "workspace.json"
+    marker.write_text(content)
+    with pytest.raises(InputError) as refused:
+        Workspace.open()
+    assert refused.value.next_step == f"Delete {marker} and run again."
+
+
+def test_a_damaged_run_is_named_and_a_damaged_lock_too(stella, workspace):
+    (workspace.folder("runs", "0123456789ab") / "run.json").write_text('{"format": 1}')
+    listed, evaluated = stella("runs"), stella("evaluate")
+    assert (listed.code, "lacks 'id'" in listed.err) == (0, True)
+    assert (evaluated.code, f"Delete {workspace.root}/runs/0123456789ab and" in evaluated.err) == (2, True)
+    (workspace.folder("locks") / "machine.db").write_text("not a database, though it is long enough to be one" * 9)
+    with pytest.raises(InputError, match="as a lock"), workspace.machine():
+        pass

@@ -145,6 +145,7 @@ def test_from_narrations_to_a_live_stream(stella, workspace, narrated):
 
     bundle, windows = Bundle.open(exported["bundle"]), prepare(load_profile(str(narrated)), workspace).test
     assert bundle.manifest.stride_s == 1
+    assert stella("export", "--stride", "0.25s").code == 2
     video = narrated.parent / "videos" / "v6.csv"
     live = {
         float(row["start_s"]): row for row in csv.DictReader(io.StringIO(stella("predict", bundle.folder, video).out))
