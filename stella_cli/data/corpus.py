@@ -95,7 +95,7 @@ def _open(folder: Path) -> Corpus:
     facts = json.loads((folder / "corpus.json").read_bytes())
     if facts["digest"] != _digest(folder):
         raise ValueError(f"{folder} has changed")
-    bouts = Bouts(*np.load(folder / "bouts.npy"), np.load(folder / "doubts.npy"))
+    bouts = Bouts(*np.vstack([np.load(folder / "bouts.npy"), np.load(folder / "doubts.npy")]))
     samples = np.memmap(folder / "samples.f32", np.float32, "r", shape=(bouts.ends[-1], len(facts["channels"])))
     return Corpus(np.asarray(samples), bouts, [Origin(**origin) for origin in facts.pop("recordings")], **facts)
 
@@ -154,7 +154,9 @@ class _Writer:
         self._beginnings: list[np.ndarray] = []  # columns of (start, label, stretch, recording)
 
     def add(self, recording: Recording, number: int) -> None:
-        if recording.doubts is not None:  # they ride on the labels through the resampler
+        if (
+            recording.labels is not None and recording.doubts is not None
+        ):  # they ride on the labels through the resampler
             recording = replace(recording, labels=recording.labels + _DOUBT_STEP * recording.doubts.astype(np.int32))
         for begins, samples, labels in resampled(recording, self._rate_hz):
             self._stretch += begins

@@ -13,6 +13,8 @@ from stella_cli.runtime.channels import conversion, listed, words
 from stella_cli.runtime.clock import DAY_S, is_epoch
 from stella_cli.runtime.errors import InputError
 
+_LOOSE_S = 1.0  # people round the ends of intervals
+
 
 def apply_sidecar(sidecar: Sidecar, recordings: list[Recording]) -> None:
     nearby = [recording for recording in recordings if recording.files[0].is_relative_to(sidecar.path.parent)]
@@ -131,6 +133,16 @@ def _label_spans(recording: Recording, labels: list[str], rows: np.ndarray) -> b
     return bool((painted != UNLABELLED).any())
 
 
+def _origins(seconds: np.ndarray, recording: Recording, first: float, last: float) -> list[float]:
+    """Times are on the recording's clock, unless they clearly fit it better when counted from its start."""
+    zero = first // DAY_S * DAY_S if recording.on_calendar else 0.0
+
+    def overhang(origin: float) -> float:
+        return max(0, first - origin - seconds.min()) + max(0, seconds.max() + origin - last)
+
+    return [first, zero] if overhang(zero) > overhang(first) + _LOOSE_S else [zero, first]
+
+
 def _rows_at(edges: np.ndarray, sidecar: Sidecar, recording: Recording) -> np.ndarray:
     times = recording.times
     if times is None:
@@ -150,10 +162,7 @@ def _rows_at(edges: np.ndarray, sidecar: Sidecar, recording: Recording) -> np.nd
         seconds = edges * size
         if is_epoch(seconds[0, 0]) and recording.on_calendar:
             return np.searchsorted(times, seconds - 1e-6)
-        for origin in (
-            first // DAY_S * DAY_S if recording.on_calendar else 0.0,
-            first,
-        ):  # on its clock, or from its start
+        for origin in _origins(seconds, recording, first, last):
             reach = (seconds + origin - first) / max(last - first, 1e-9)
             if reach.min() > -0.1 and (0 if size == sizes[0] else 0.5) <= reach.max() < 1.5:
                 return np.searchsorted(times, seconds + origin - 1e-6)

@@ -27,6 +27,7 @@ from stella_cli.runtime.layout import NoTable
 
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".log", ".dat", ".data", ".jsonl", ".ndjson")
 _ARRAYS = (".npy", ".ts", ".json", ".cbor")
+_UNREAD = (".xlsx", ".xls", ".ods", ".gz", ".bz2", ".xz", ".7z", ".rar", ".tar", ".mat", ".npz", ".pkl", ".h5")
 _PROSE = re.compile(r"read_?me|licen[cs]e|changelog|sha\d+|md5", re.IGNORECASE)
 _APP_DETAILS = re.compile(r"(.*/)?(meta/\w+|Metadata|Annotation)\.csv", re.IGNORECASE)
 _FORMATS = "stella reads CSV and other text tables, Parquet, .npy, UEA .ts and Edge Impulse files (docs/data.md)."
@@ -46,9 +47,11 @@ def read_own_files(members: list[Member], spec: DataSpec, labelled: bool = True)
             sidecars.append(sidecar)
         elif member.suffix in (*_TEXT, *PARQUET, *_ARRAYS) or len(members) == 1:
             data.append(member)
-    if not data or data[0].suffix in (".xlsx", ".xls", ".gz", ".mat", ".npz", ".pkl", ".h5"):
+    if not data or data[0].suffix in _UNREAD:
         found = listed(sorted({member.suffix or member.path.name for member in members})) or "nothing"
         raise InputError(f"{spec.path} holds no recordings that can be read, only: {found}.", _FORMATS)
+    if unread := [str(member) for member in members if member.suffix in _UNREAD]:
+        log.warning("Left out, as their format cannot be read: %s. Save any recordings as CSV.", listed(unread, 6))
 
     recordings = join_files(read_streams(data, spec, split_captures=labelled))
     if labelled:

@@ -113,7 +113,8 @@ def infer(recordings: list[Recording], guess: bool) -> None:
                 "Say which: stella data inspect PATH --path-pattern '{subject}/{label}_*' --write-profile my.toml",
             )
         labels = (activities or others).pop()
-        log.info("Taking labels from the paths: %s.", listed(sorted(set(labels))))
+        _check_unlabelled(recordings, labels)
+        log.info("Taking labels from the paths: %s.", listed(sorted(set(labels) - {""})))
         for recording, label in zip(recordings, labels, strict=True):
             recording.label_all(label)
     elif not needs_label:
@@ -128,6 +129,18 @@ def infer(recordings: list[Recording], guess: bool) -> None:
         log.info("Taking subjects from the paths: %s.", listed(sorted(set(others[0]))))
         for recording, subject in zip(recordings, others[0], strict=True):
             recording.subject = subject
+
+
+def _check_unlabelled(recordings: list[Recording], labels: list[str]) -> None:
+    """Beside `bus` and `car`, `train` is a label."""
+    trains = {r.files[0]: label for r, label in zip(recordings, labels, strict=True) if r.part == "train"}
+    if trains and not any(trains.values()):
+        raise InputError(
+            f"In {min(trains)}, 'train' may be a label or the training set.",
+            "Say which: stella data inspect PATH --path-pattern '{label}/*' --write-profile my.toml",
+        )
+    if bare := [str(r.files[0]) for r, label in zip(recordings, labels, strict=True) if not label]:
+        log.warning("No label in the path of %s.", listed(bare, 6))
 
 
 def _clues(paths: list[str], in_file_names: bool) -> list[list[str]]:

@@ -10,8 +10,8 @@ from stella_cli.data.source import Member
 from stella_cli.data.tables import head
 from stella_cli.progress import log
 from stella_cli.runtime import roles
-from stella_cli.runtime.channels import meaning, plain, quantity_of, unit_named, words
-from stella_cli.runtime.clock import Calendar
+from stella_cli.runtime.channels import conversion, meaning, plain, quantity_of, unit_named, words
+from stella_cli.runtime.clock import Calendar, is_epoch
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import Layout
 
@@ -89,10 +89,10 @@ def _table(member: Member, skipped: int, layout: Layout, names: list[str], colum
     lines = head(member, _MOST_ROWS + 1)
     if len(lines) > _MOST_ROWS:
         raise InputError(f"{member} has more than {_MOST_ROWS:,} rows.", "Put the labels in a column of the data.")
-    calendar, notes, unit, model_labelled = Calendar(), [], "", 0
+    calendar, notes, model_labelled = Calendar(), [], 0
     timed = _is_timed(columns)
-    for word in words(names[columns["start"]]) if timed else ():
-        unit = ROWS if word in _ROW_WORDS else unit_named(word) if quantity_of(unit_named(word)) == "time" else unit
+    unit = _unit_in(names[columns["start"]]) if timed else ""
+    duration_unit = _unit_in(names[columns["duration"]]) if timed and "end" not in columns else ""
     try:
         rows = list(csv.reader(lines[skipped:], delimiter=layout.separator, skipinitialspace=True))
     except csv.Error as error:
@@ -108,13 +108,16 @@ def _table(member: Member, skipped: int, layout: Layout, names: list[str], colum
         if timed:
             texts = cell("start", ""), cell("end" if "end" in columns else "duration", "")
             start, end = (_moment(text, layout, calendar) for text in texts)
-            end += 0 if "end" in columns else start
+            unit = "s" if ":" in texts[0] else unit
+            if "end" not in columns:
+                own_unit = "s" if ":" in texts[1] else duration_unit
+                end = start + end * _duration_factor(own_unit, unit, start, member)
             if not start <= end:
                 raise InputError(
                     f"Line {number} of {member} runs from {texts[0]!r} to {texts[1]!r}, which is no span of time.",
                     "Give seconds, or times such as 2024-02-01 12:00:05, with the start first.",
                 )
-            note, unit = replace(note, start=start, end=end), "s" if ":" in texts[0] else unit
+            note = replace(note, start=start, end=end)
         elif _MOMENT in columns:
             if math.isnan(time := layout.number(cell(_MOMENT, ""))):
                 raise InputError(f"Line {number} of {member} has no time.", "Give seconds from the recording's start.")
@@ -132,6 +135,25 @@ def _table(member: Member, skipped: int, layout: Layout, names: list[str], colum
     if model_labelled:
         log.warning("%d of the %d labels in %s are model-labelled.", model_labelled, len(notes), member)
     return Sidecar(member.path, notes, unit, calendar.ambiguous)
+
+
+def _unit_in(header: str) -> str:
+    units = (ROWS if word in _ROW_WORDS else unit_named(word) for word in reversed(words(header)))
+    return next((unit for unit in units if unit == ROWS or quantity_of(unit) == "time"), "")
+
+
+def _duration_factor(own_unit: str, start_unit: str, start: float, member: Member) -> float:
+    """What brings a duration to its start's unit. One with no unit of its own is in that already."""
+    if not own_unit or own_unit == start_unit or math.isnan(start):
+        return 1.0
+    dated = (unit for unit in ("s", "ms", "us", "ns") if is_epoch(start * (conversion(unit, "s") or 1)))
+    start_unit = start_unit or next(dated, "s" if own_unit == "s" else "")
+    if not start_unit or ROWS in (own_unit, start_unit):
+        raise InputError(
+            f"The durations in {member} are in {own_unit}, and its starts may not be.",
+            "Name both units in the header, as in start_s,duration_ms or start_row,duration_row.",
+        )
+    return conversion(own_unit, start_unit) or 1.0
 
 
 def _moment(text: str, layout: Layout, calendar: Calendar) -> float:

@@ -128,6 +128,10 @@ def test_an_index_file(read, files):
         (500, "start,end,label\n500,501,sit\n502,504,walk\n"),
         (500, "onset;duration;activity\n0;1;sit\n2,0;2;walk\n"),
         (0, "start_ms,end_ms,label\n0,1000,sit\n2000,4000,walk\n"),
+        (0, "start_s,duration_ms,label\n0,1000,sit\n2,2000,walk\n"),
+        (0, "start_ms,duration,label\n0,0:01,sit\n2000,0:02,walk\n"),
+        (1.7e9, "start,duration (s),label\n1700000000000,1,sit\n1700000002000,2,walk\n"),
+        (1.7e9, "start,duration_ms,label\n2023-11-14 22:13:20,1000,sit\n2023-11-14 22:13:22,2000,walk\n"),
         (0, "start_row,end_row,label\n0,50,sit\n100,200,walk\n"),
         (1.7e9, "from,to,label\n0:00,0:01,sit\n0:02,0:04,walk\n"),
         (1.7e9, "start,end,label\n1700000000000,1700000001000,sit\n1700000002000,1700000004000,walk\n"),
@@ -140,6 +144,25 @@ def test_labelled_intervals(read, files, origin, intervals):
     assert data.recordings[0].labels.tolist() == [0] * 50 + [-1] * 50 + [1] * 100
 
 
+@pytest.mark.parametrize("intervals", ["0,30,sit\n30,60,walk", "5,35,sit\n35,65,walk"])
+def test_intervals_fit_a_clock_that_starts_a_little_late(read, files, intervals):
+    log = as_csv("time,x,y,z", 5 + np.arange(3000) / 50, motion(1, seconds=60)[:, :3])
+    data = read(files({"a.csv": log, "labels.csv": f"start,end,label\n{intervals}\n"}))
+    assert data.recordings[0].labels.tolist() == [0] * 1500 + [1] * 1500
+
+
+def test_a_train_beside_a_bus_is_not_silently_unlabelled(read, files):
+    folder = files({f"{mode}/1.csv": TAKE for mode in ("bus", "car", "train")})
+    with pytest.raises(InputError, match="a label or the training set"):
+        read(folder)
+    assert read(folder, path_pattern="{label}/*").labels == ["bus", "car", "train"]
+
+
+def test_recordings_in_an_unread_format_are_named(stella, files):
+    outcome = stella("data", "inspect", files({"sit.csv": TAKE, "walk.csv": TAKE, "run.xlsx": b"PK"}))
+    assert (outcome.code, "cannot be read: run.xlsx" in outcome.err) == (0, True)
+
+
 def test_labelled_moments(read, files):
     moments = 'video_uid,timestamp_sec,narration_text,action,action_id\n\'-a,1,"sits,\nslowly",sit,0\n'
     (recording,) = read(files({"-a.csv": TAKE, "labels/val.csv": moments})).recordings
@@ -149,6 +172,8 @@ def test_labelled_moments(read, files):
 def test_doubtful_intervals_are_refused(read, files):
     with pytest.raises(InputError, match="start_row"):
         read(files({"a.csv": TAKE, "labels.csv": "start,end,label\n0,50,sit\n100,200,walk\n"}))
+    with pytest.raises(InputError, match="Name both units"):
+        read(files({"a.csv": TAKE, "labels.csv": "start,duration_ms,label\n0,1000,sit\n2,2000,walk\n"}, "units"))
     with pytest.raises(InputError, match="which of"):
         read(files({"a.csv": TAKE, "b.csv": TAKE, "labels.csv": "start,end,label\n0,1,sit\n"}, "two"))
 
