@@ -129,7 +129,7 @@ def profile(
     elif on_pytorch:
         files = [on_pytorch.trained(reference) for reference in models or (None,)]
     else:
-        files = [model_for(store, reference, device_target, shapes) for reference in models or (None,)]
+        files = [model_for(store, reference, device_target, shapes, 4 * timeout) for reference in models or (None,)]
     if len(files) == 1:
         emit(profile_model(store, files[0], device_target, plan), as_json, show_profile)
     else:

@@ -2,14 +2,19 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from stella_cli.config.target import Target
 from stella_cli.profiling.graph import Shape, describe
+from stella_cli.profiling.graph_process import describe_apart
 from stella_cli.runtime.bundle import MANIFEST_FILE, REBUILD, Bundle
+from stella_cli.runtime.engines import STATE
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import Workspace, file_sha256, key_of
+
+_LOADING_S = 120.0
 
 
 def parse_shapes(options: list[str]) -> dict[str, Shape]:
@@ -31,7 +36,13 @@ class ModelFile:
     origin: dict[str, Any] = field(default_factory=dict)  # for results, if it stands in for another bundle
 
     @classmethod
-    def open(cls, workspace: Workspace, source: Bundle | Path, shapes: dict[str, Shape] | None = None) -> "ModelFile":
+    def open(
+        cls,
+        workspace: Workspace,
+        source: Bundle | Path,
+        shapes: dict[str, Shape] | None = None,
+        loading_s: float = _LOADING_S,
+    ) -> "ModelFile":
         if isinstance(source, Path) and source.is_dir():
             source = Bundle.open(source)
         bundle = source if isinstance(source, Bundle) else None
@@ -42,7 +53,8 @@ class ModelFile:
         if bundle and digest != bundle.manifest.model_sha256:
             raise InputError(f"{path} has changed since its manifest was written.", REBUILD)
         shapes = (shapes or {}) if bundle is None else {}
-        graph = workspace.remembered("graphs", key_of(digest, shapes), lambda: describe(path, shapes))
+        count = partial(describe, path, shapes) if bundle else partial(describe_apart, path, shapes, loading_s)
+        graph = workspace.remembered("graphs", key_of(digest, shapes), count)
         beside = [*graph["external_files"], *([MANIFEST_FILE] if bundle else [])]
         if any(Path(name).is_absolute() or ".." in Path(name).parts for name in beside):
             raise InputError(f"{path} keeps weights outside its folder.", "Save it with its data file beside it.")
@@ -57,6 +69,10 @@ class ModelFile:
     @property
     def size_bytes(self) -> int:
         return sum((self.path.parent / name).stat().st_size for name in self.hashes)
+
+    @property
+    def has_memory(self) -> bool:
+        return self.bundle is not None and any(spec["name"] == STATE for spec in self.graph["inputs"])
 
     def faults_on(self, target: Target) -> list[str]:
         """What the graph has that the target's runtime cannot load."""

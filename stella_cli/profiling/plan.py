@@ -44,7 +44,9 @@ class Plan:
             raise InputError("--timeout is too short.", "Give 2s or more.")
 
     def stride_for(self, model: ModelFile) -> float:
-        return self.stride_s or (model.bundle.manifest.stride_s if model.bundle else 1.0)
+        """A model with memory must see every window, however seldom its answer is wanted."""
+        own_s = model.bundle.manifest.stride_s if model.bundle else 1.0
+        return min(self.stride_s or own_s, own_s if model.has_memory else math.inf)
 
     def loading(self, model: ModelFile, target: Target) -> dict[str, Any]:
         """What the worker needs to open the model."""

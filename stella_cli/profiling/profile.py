@@ -130,7 +130,10 @@ def _gaps(result: dict[str, Any], model: ModelFile, target: Target, plan: Plan) 
     """What the result leaves out or should make the user think twice about."""
     gaps = []
     if model.graph["uncounted"]:
-        gaps.append(f"The GFLOPs leave out the work inside {', '.join(model.graph['uncounted'])}.")
+        figures = "The GFLOPs and the estimate" if result["source"] == "estimated" else "The GFLOPs"
+        gaps.append(f"{figures} leave out the work inside {', '.join(model.graph['uncounted'])}.")
+    if model.has_memory and plan.stride_s and plan.stride_s > result["stride_s"]:
+        gaps.append(f"A model with memory runs on every window, so its stride is {result['stride_s']:g} s.")
     if plan.battery_wh and "battery" not in result:
         gaps.append(
             "No battery life: the device has no whole-board meter, and the target gives no [power] idle and busy."

@@ -11,12 +11,14 @@ from stella_cli.runtime.bundle import MANIFEST_FILE, MODEL_FILE
 from stella_cli.workspace import Workspace
 
 
-def model_for(workspace: Workspace, reference: str | None, target: Target, shapes: dict[str, Shape]) -> ModelFile:
+def model_for(
+    workspace: Workspace, reference: str | None, target: Target, shapes: dict[str, Shape], loading_s: float
+) -> ModelFile:
     """Any ONNX file as it is, or a bundle as `bundle_model_for` gives it."""
     path = Path(reference or "")
     in_bundle = path.name == MODEL_FILE and path.with_name(MANIFEST_FILE).is_file()
     if path.suffix.lower() == ".onnx" and not in_bundle:
-        return ModelFile.open(workspace, path, shapes)
+        return ModelFile.open(workspace, path, shapes, loading_s)
     return bundle_model_for(workspace, reference, target)
 
 

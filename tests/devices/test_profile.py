@@ -7,12 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 import pytest
+from onnx import parser
 
 from stella_cli.config.target import load_target
+from stella_cli.profiling.model_file import ModelFile
 from stella_cli.profiling.plan import Plan
 from stella_cli.profiling.profile import profile_model
 from stella_cli.runtime.bundle import Bundle
+from stella_cli.runtime.errors import InputError
 from tests.bundles import tiny_model, write_bundle
 from tests.devices.parts import BRIEF, mishap, refused, script, target_file
 
@@ -62,6 +66,36 @@ def test_any_onnx_file_is_profiled_once_its_open_sizes_are_given(stella, tmp_pat
     result = stella("profile", path, "--shape", "window=1x3x10", *BRIEF, "--json").json
     assert result["size_bytes"] == path.stat().st_size + (tmp_path / "mine.data").stat().st_size
     assert (result["golden"], result["parameters"]) == (None, 72 + 64 + 32)
+
+
+def test_a_file_that_never_ends_is_stopped(workspace, tmp_path):
+    endless = """<ir_version: 8, opset_import: ["": 16]> endless (float[1] x) => (float[1] y) <bool on = {1}> {
+        y = Loop("", on, x) <body = step (int64 i, bool go, float[1] a) => (bool more, float[1] b) {
+            more = Identity(go)
+            b = Neg(a)
+        }>
+    }"""
+    onnx.save(parser.parse_model(endless), tmp_path / "endless.onnx")
+    before = psutil.Process().children()
+    with pytest.raises(InputError, match="stopped after 2 s"):
+        ModelFile.open(workspace, tmp_path / "endless.onnx", loading_s=2)
+    assert psutil.Process().children() == before
+
+
+def test_a_malformed_graph_is_refused(stella, tmp_path):
+    model = tiny_model(3, 10, 4)
+    model.graph.node.append(onnx.helper.make_node("Constant", [], ["nothing"]))
+    onnx.save(model, tmp_path / "odd.onnx")
+    refused(stella("profile", tmp_path / "odd.onnx", "--target", "raspberry-pi-5"), "not a valid ONNX graph")
+
+
+def test_a_model_with_memory_gains_nothing_from_a_stride_beyond_its_window(stella, tmp_path):
+    model = tiny_model(3, 50, 3)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("state", onnx.TensorProto.FLOAT, ["batch", 3]))
+    bundle = write_bundle(tmp_path / "memory", model=model, stride_s=2.0).folder
+    result = stella("profile", bundle, "--stride", "60s", "--estimate", "--json").json
+    assert (result["stride_s"], result["duty_cycle"]) == (2, pytest.approx(result["latency_ms"]["p50"] / 2000))
+    assert "runs on every window" in result["warnings"][0]
 
 
 def test_a_comparison_ranks_models(stella, bundle, tmp_path, monkeypatch):
