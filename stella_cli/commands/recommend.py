@@ -3,7 +3,14 @@ from typing import Annotated, Any
 import typer
 
 from stella_cli.commands import knobs as knob
-from stella_cli.commands.device_options import HostOption, PerfTestOption, PythonOption
+from stella_cli.commands.device_options import (
+    TIMEOUT_S,
+    FallbackOption,
+    HostOption,
+    PerfTestOption,
+    PythonOption,
+    TimeoutOption,
+)
 from stella_cli.commands.options import (
     DataOption,
     JsonOption,
@@ -60,6 +67,8 @@ def recommend(
     cluster: knob.Cluster = None,
     python: PythonOption = None,
     perf_test: PerfTestOption = None,
+    allow_fallback: FallbackOption = False,
+    timeout: TimeoutOption = TIMEOUT_S,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -85,7 +94,7 @@ def recommend(
         **{"scheme": scheme, "provider": provider, "threads": threads},
     )
     base = knob.workload(profile, data, knobs, data_rate, stride, test_subjects, seed)
-    plan = Plan(parse_host(host), python=python, perf_test=perf_test)
+    plan = Plan(parse_host(host), python=python, perf_test=perf_test, allow_fallback=allow_fallback, timeout_s=timeout)
     setting = Setting(Workspace.open(workspace), load_target(target), plan, cluster, device, retime, target)
     limits = Limits(min_f1, max_duty, max_latency, max_ram, max_size, max_window, max_power)
     goal = Goal(limits, (model or base.model.family).lower(), optimize and optimize.lower())

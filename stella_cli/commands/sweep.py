@@ -3,7 +3,14 @@ from typing import Annotated
 import typer
 
 from stella_cli.commands import knobs as knob
-from stella_cli.commands.device_options import HostOption, PerfTestOption, PythonOption
+from stella_cli.commands.device_options import (
+    TIMEOUT_S,
+    FallbackOption,
+    HostOption,
+    PerfTestOption,
+    PythonOption,
+    TimeoutOption,
+)
 from stella_cli.commands.options import (
     DataOption,
     JsonOption,
@@ -47,6 +54,8 @@ def sweep(
     cluster: knob.Cluster = None,
     python: PythonOption = None,
     perf_test: PerfTestOption = None,
+    allow_fallback: FallbackOption = False,
+    timeout: TimeoutOption = TIMEOUT_S,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -70,7 +79,7 @@ def sweep(
         **{"scheme": scheme, "provider": provider, "threads": threads},
     )
     base = knob.workload(profile, data, knobs, data_rate, stride, test_subjects, seed)
-    plan = Plan(parse_host(host), python=python, perf_test=perf_test)
+    plan = Plan(parse_host(host), python=python, perf_test=perf_test, allow_fallback=allow_fallback, timeout_s=timeout)
     setting = Setting(Workspace.open(workspace), load_target(target), plan, cluster, device, retime)
     result = search.sweep(setting, base.changed({"recipe.budget": budget}), knobs, dry_run=dry_run)
     emit(result, as_json, show_plan if dry_run else show_sweep)

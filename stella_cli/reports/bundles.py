@@ -3,6 +3,7 @@
 from typing import Any
 
 from stella_cli.reports.accuracy import score_line
+from stella_cli.reports.profiling import latency
 from stella_cli.reports.terminal import facts, line, megabytes, table
 
 _MOST_NAMED = 6
@@ -41,13 +42,13 @@ def show_bundle(result: dict[str, Any]) -> None:
 
 def show_schemes(result: dict[str, Any]) -> None:
     table(
-        "Precision against size, latency and validation accuracy (all measured on this machine)",
-        ["scheme", "size", "p50 ms", "RAM", "accuracy", "macro F1", "agreement", "gate", "bundle"],
+        f"Precision: accuracy measured on validation data, latency and RAM {result['source']} for {result['target']}",
+        ["scheme", "size", "p50", "RAM", "accuracy", "macro F1", "agreement", "gate", "bundle"],
         (
             [
                 row["scheme"],
                 megabytes(row["size_bytes"]),
-                f"{row['latency_ms']['p50']:.2f}",
+                latency(row),
                 megabytes(row["peak_rss_bytes"]),
                 f"{row['validation']['accuracy']:.3f}",
                 f"{row['validation']['macro_f1']:.3f}",

@@ -126,9 +126,19 @@ def _show_parts(parts: dict[str, Result]) -> None:
 
 def show_comparison(comparison: Result) -> None:
     results = sorted(comparison["results"], key=lambda result: result["comparison"]["ratio"])
+    mark = " (estimated)" if results[0]["source"] == "estimated" else ""
     table(
         f"On {results[0]['target']}: {results[0]['source']}",
-        ["Model", "p50", "Paced", "Against the fastest", "Peak RAM", "Size", "Validation F1", "Real time"],
+        [
+            "Model",
+            "p50",
+            "Paced",
+            "Against the fastest",
+            f"Peak RAM{mark}",
+            "Size",
+            "Validation F1",
+            f"Real time{mark}",
+        ],
         (
             [
                 _name(result),

@@ -83,7 +83,7 @@ def _knob_plot(document: Document, name: str) -> Figure | None:
             right = axes.twinx()
             fastest = [min(map(_ms, by_value[value])) for value in values]
             right.plot(places, fastest, "s--", color=ACCENT, markersize=4, linewidth=1)
-            right.set_ylabel("Fastest median latency, ms", color=ACCENT)
+            right.set_ylabel(f"Fastest median, ms ({rows[0]['source']})", color=ACCENT)
             right.set_ylim(0, 1.15 * max(fastest))
             right.grid(False)
 

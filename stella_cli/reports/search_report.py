@@ -86,7 +86,7 @@ def _summary(document: Document) -> Section:
         ("Validation F1", f"{document['validation']['macro_f1']:.3f}", f"{low:.3f} to {high:.3f}"),
         ("Test F1", f"{document['test']['macro_f1']:.3f}", "scored after the choice"),
         ("Median latency", milliseconds(document["latency_ms"]["p50"]), document["source"]),
-        ("Duty cycle", percent(document["worst_duty_cycle"]), f"at worst, of a {document['stride_s']:g} s stride"),
+        ("Duty cycle", percent(document["worst_duty_cycle"]), f"{document['source']}, at worst"),
         ("Peak RAM", megabytes(document["peak_rss_bytes"]), document["source"]),
         ("Bundle", megabytes(document["size_bytes"]), document["scheme"]),
     ]

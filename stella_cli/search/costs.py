@@ -26,6 +26,8 @@ class Costs:
         self._quick = replace(self._full, quick=not meter, paced_runs=0)
         device = [plan.host, plan.python] if plan.host else this_machine()
         self._conditions = key_of(target.model_dump(), device if self.measured else self._evidence(), meter)
+        if plan.allow_fallback:  # such a timing must not answer a search that forbids it
+            self._conditions += "+cpu"
 
     def known(self, bundle: str, point: Point, paced: bool = False) -> Cost | None:
         """`bundle` is a path from the workspace's root."""

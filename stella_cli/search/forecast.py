@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import median
 
 from stella_cli.config.profile import Profile
+from stella_cli.config.recipe import Stage
 from stella_cli.search.space import is_aligned
 from stella_cli.search.trials import Trials
 from stella_cli.training.train import first_stage
@@ -13,6 +14,7 @@ from stella_cli.training.train import first_stage
 TIMING_S = 1.2
 # Seconds on two laptop cores, for the default tower and GPT-2.
 _TOWER_WINDOW_S, _LLM_TOKEN_S, _TRACE_S, _LLM_TRACE_S, _SCHEME_S, _LLM_SCHEME_S = 3e-4, 1.5e-3, 4.0, 6.0, 0.5, 2.5
+_SEQUENCE_WINDOW_S = 8e-4  # for HiT-HAR
 _TOWER_WIDTH, _GPT2_BLOCKS, _GPT2_BYTES = 256, 12, 5.5e8
 _OTHER_TOKENS = {"prefix": 0, "paper": 25}  # that run beside the sensor's
 
@@ -52,6 +54,10 @@ class Forecast:
 
     def _training(self, profile: Profile) -> float:
         spec, data = profile.model, self._trials.data(profile)
+        if spec.has_memory:
+            sequence, sequences = profile.recipe.sequence, len(data.train) / 10 / profile.recipe.sequence.stride
+            drawn = _drawn(sequence, sequence.batch_size or 64, sequences) * spec.context.windows
+            return 0.5 + _SEQUENCE_WINDOW_S * (drawn + len(data.validation) / 2)
         each_s = _TOWER_WINDOW_S * sum(spec.tower.widths) / _TOWER_WIDTH
         rows = spec.token_count + _OTHER_TOKENS[spec.layout] if spec.uses_llm else 1
         if spec.uses_llm:
@@ -59,8 +65,12 @@ class Forecast:
         stage = profile.recipe.align if spec.uses_llm else profile.recipe.tower
         batch = stage.batch_size or max(16, 64 / math.sqrt(rows))
         epoch = len(data.train) / 5  # training windows lie a tenth of their length apart, and an epoch's a half
-        steps = min(stage.max_steps, max(stage.min_steps, stage.epochs * epoch / batch))
-        return 0.5 + each_s * (steps * batch + len(data.validation) / 2)
+        return 0.5 + each_s * (_drawn(stage, batch, epoch) + len(data.validation) / 2)
+
+
+def _drawn(stage: Stage, batch: float, epoch: float) -> float:
+    """How many examples a stage trains on."""
+    return batch * min(stage.max_steps, max(stage.min_steps, stage.epochs * epoch / batch))
 
 
 def _kind(step: str, profile: Profile) -> str:

@@ -24,6 +24,7 @@ class Check(NamedTuple):
     limit: str
     value: float
     bound: float
+    estimated: bool = False
 
     @property
     def flag(self) -> str:
@@ -44,9 +45,13 @@ class Check(NamedTuple):
         return f"{self.flag} {self.written(self.bound)}"
 
     @property
+    def figure(self) -> str:
+        return f"{_RULES[self.limit][1]} {self.written(self.value)}{' (estimated)' * self.estimated}"
+
+    @property
     def breach(self) -> str:
         side = "under" if self.limit == "min_f1" else "over"
-        return f"{_RULES[self.limit][1]} {self.written(self.value)} is {side} {self.given}"
+        return f"{self.figure} is {side} {self.given}"
 
     @property
     def relaxed(self) -> str:
@@ -55,8 +60,13 @@ class Check(NamedTuple):
         return f"{self.flag} {self.written(max(enough, 0)).replace(' ', '')}"
 
     def described(self) -> dict[str, Any]:
-        room = f"{self.written(self.value)} against {self.given}"
-        return {"limit": self.flag, "value": self.value, "bound": self.bound, "text": f"{_RULES[self.limit][1]} {room}"}
+        return {
+            "limit": self.flag,
+            "value": self.value,
+            "bound": self.bound,
+            "source": "estimated" if self.estimated else "measured",
+            "text": f"{self.figure} against {self.given}",
+        }
 
 
 @dataclass(frozen=True)
@@ -72,10 +82,16 @@ class Limits:
     def checks(self, figures: Figures) -> list[Check]:
         """Of the limits that are set, those whose figure is known."""
         return [
-            Check(limit, figures[figure], bound)
+            Check(limit, figures[figure], bound, _is_estimated(limit, figures))
             for limit, (figure, *_) in _RULES.items()
             if (bound := getattr(self, limit)) is not None and figures.get(figure) is not None
         ]
 
     def broken(self, figures: Figures) -> list[Check]:
         return sorted((check for check in self.checks(figures) if check.load > 1 + 1e-9), key=lambda check: -check.load)
+
+
+def _is_estimated(limit: str, figures: Figures) -> bool:
+    if limit == "max_power":
+        return figures.get("power", {}).get("source") != "measured"
+    return limit in (*TIMED, "max_ram") and figures.get("source") == "estimated"

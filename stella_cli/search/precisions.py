@@ -7,14 +7,18 @@ from stella_cli.compiling.schemes import QUANTIZED, Request, default_scheme
 from stella_cli.config.target import Target
 from stella_cli.profiling.plan import Plan
 from stella_cli.profiling.profile import profile_model
+from stella_cli.runtime.bundle import Bundle
 
 
 def compare_precisions(compiler: Compiler, target: Target, max_drop: float, stride_s: float | None) -> dict[str, Any]:
     """Every scheme that the target loads, under `schemes`; beside them, the keys of the one to use."""
     uses_llm = compiler.run.profile.model.uses_llm
-    schemes = [s for s in ("fp32", *QUANTIZED) if s in target.schemes and (uses_llm or not s.endswith("-llm"))]
-    bundles = {scheme: compiler.bundle(Request(scheme, max_drop), target, stride_s) for scheme in schemes}
-    rows = {}
+    every: tuple[str, ...] = ("fp32", *QUANTIZED)
+    schemes = [s for s in every if s in target.schemes and (uses_llm or not s.endswith("-llm"))]
+    bundles: dict[str, Bundle] = {
+        scheme: compiler.bundle(Request(scheme, max_drop), target, stride_s) for scheme in schemes
+    }
+    rows: dict[str, dict[str, Any]] = {}
     for scheme, bundle in bundles.items():
         timing = profile_model(compiler.workspace, bundle, target, Plan(quick=True, reuse=True))
         costs = {key: timing[key] for key in ("source", "latency_ms", "peak_rss_bytes")}

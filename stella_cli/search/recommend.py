@@ -40,7 +40,8 @@ def recommend(setting: Setting, base: Profile, goal: Goal, knobs: Knobs, budget_
         families = rivals if goal.family == ANY else [goal.family, LINEAR]
         space: Knobs = around(base, signature, goal.limits.max_window)
         if goal.family in WITH_MEMORY:  # it predicts once a window
-            space = {**space, "window": [max(1, math.floor(stride_s * signature.rate_hz + 1e-6)) / signature.rate_hz]}
+            samples = math.floor(min(stride_s, goal.limits.max_window or math.inf) * signature.rate_hz + 1e-6)
+            space = {**space, "window": [max(1, samples) / signature.rate_hz]}
         space = {**space, **{name: values for name, values in knobs.items() if values}, "model": families}
         meter = bool(goal.limits.max_power or goal.optimize == "energy") and setting.plan.host is not None
         every = points(base, signature, setting.target, space, search=True)
@@ -177,6 +178,7 @@ def _deploy_command(setting: Setting, bundle: Bundle, point: Point) -> str:
         else ["--host", str(plan.host or "ssh://USER@DEVICE")]
     )
     words += ["--python", plan.python] if plan.python else []
+    words += ["--allow-fallback"] if plan.allow_fallback else []
     return shlex.join(words + (["--threads", str(point.knobs["threads"])] if point.knobs["threads"] else []))
 
 

@@ -33,7 +33,9 @@ class Screen:
         return self.breaks(point, self.kept_out.get(point.key, {}))
 
     def breaks(self, point: Point, floor: Figures) -> list[Check]:
-        return self.limits.broken(floor | {"worst_duty_cycle": floor.get("worst_latency_s", 0) / point.stride_s})
+        """A floor is inferred from other files, so it is an estimate even where they were measured."""
+        duty = floor.get("worst_latency_s", 0) / point.stride_s
+        return self.limits.broken(floor | {"worst_duty_cycle": duty, "source": "estimated"})
 
     def allowed(self, points: Sequence[Point], *, probe: bool = False) -> list[Point]:
         kin: dict[str, list[Costed]] = defaultdict(list)

@@ -137,6 +137,7 @@ def _model(base: Profile, signature: Signature, knobs: dict[str, Any]) -> tuple[
     if profile.model.has_memory:  # it predicts once a window
         window = max(1, round(window * knobs["rate"])) / knobs["rate"]
         profile = profile.changed({"window.stride": window})
+        knobs = knobs | {"tower": None}  # it has an encoder of its own
     llm = {"tokens": profile.model.token_count} if profile.model.uses_llm else dict.fromkeys(LLM_KNOBS)
     return first_stage(profile) if knobs["model"] == LINEAR else profile, knobs | llm | {"window": window}
 

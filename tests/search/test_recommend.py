@@ -48,7 +48,8 @@ def test_an_estimate_must_hold_at_its_pessimistic_end(again, searched):
     between = (min(ms["p50"] for ms in own) + min(ms["high"] for ms in own)) / 2
     outcome = again("--max-latency", f"{between}ms", "--window", f"{searched.answer['knobs']['window']}s", "--json")
     assert outcome.code == 3
-    assert "--max-latency" in json.loads(outcome.out)["nearest"]["reason"]
+    assert "(estimated) is over --max-latency" in json.loads(outcome.out)["nearest"]["reason"]
+    assert all("(estimated)" in check["text"] for check in searched.answer["headroom"])
 
 
 def test_power_is_bounded_where_the_target_states_it(again, searched):
