@@ -118,16 +118,15 @@ class Workspace:
     def machine(self, *, alone: bool = False) -> Iterator[None]:
         """Training and compiling share the machine; a timing has it alone."""
         path = self.folder("locks") / "machine.db"
-        try:
-            lock = ReadWriteLock(path)
-        except (sqlite3.Error, ValueError) as error:
-            raise InputError(f"{path} cannot be used as a lock ({error}).", "Delete it and run again.") from error
+        lock = ReadWriteLock(path)
         acquire = lock.acquire_write if alone else lock.acquire_read
         try:
             acquire(blocking=False)
         except Timeout:
             log.info("Waiting for another stella command, so that no timing shares the machine.")
             acquire()
+        except sqlite3.Error as error:
+            raise InputError(f"{path} cannot be used as a lock ({error}).", "Delete it and run again.") from error
         try:
             yield
         finally:

@@ -60,7 +60,7 @@ def train(
     workload = with_data_options(
         workload, rate=rate, window=window, stride=stride, test_subjects=comma_list(test_subjects)
     )
-    changes = {
+    changes: dict[str, dict[str, object]] = {
         "model": {
             "family": model,
             "tokenizer": tokenizer,

@@ -60,9 +60,8 @@ def _pretrained(spec: ModelSpec) -> tuple[Any, Encode, int]:
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if not tokenizer.encode(" A", add_special_tokens=False):
         raise ValueError("it has no tokenizer files")
-    model, loaded = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-    )
+    load: Any = AutoModelForCausalLM.from_pretrained
+    model, loaded = load(folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True)
     if loaded["missing_keys"]:  # Transformers would make them up, differently at each load
         raise ValueError(f"its files lack {min(loaded['missing_keys'])}")
     end_token = tokenizer.eos_token_id

@@ -108,7 +108,7 @@ class TriePass(nn.Module):
         rows = sensor
         if self.suffix.shape[1]:
             rows = torch.cat([sensor, self.suffix.expand(sensor.shape[0], -1, -1)], 1)
-        prefix = []
+        prefix: list[tuple[Tensor, Tensor]] = []
         if self.prefix_keys is not None:
             live = self.tuned and self.training
             prefix = self._prefix() if live else list(zip(self.prefix_keys, self.prefix_values, strict=True))
