@@ -33,6 +33,7 @@ class ContextSpec(Strict):
     windows: Annotated[int, Field(ge=2, le=512)] = 30  # in a sequence, the newest included
     layers: Annotated[int, Field(ge=1, le=12)] = 1
     centring: bool = True  # subtract the recording's mean, which takes away sensor drift but also posture
+    derived_channels: bool = False  # STELLA's, in place of the paper's two norms
     scenarios: tuple[str, ...] = ()  # filled in from the data
 
 

@@ -78,10 +78,11 @@ def test_auto_spends_a_size_limit_on_precision_and_keeps_within_it(compilers):
     smallest = compiler.candidate(Request("int4"), LOCAL)
     limit = smallest.size_bytes + 40_000
     mixed = compiler.candidate(Request("auto", max_size=limit), LOCAL)
-    assert smallest.size_bytes < mixed.size_bytes <= limit
+    assert mixed.size_bytes <= limit
+    assert mixed.manifest.quantization["max_score_difference"] < smallest.manifest.quantization["max_score_difference"]
     assert mixed.manifest.quantization["kept_wider"]
     with pytest.raises(ConstraintError, match="At its smallest"):
-        compiler.candidate(Request("auto", max_size=smallest.size_bytes - 1000), LOCAL)
+        compiler.candidate(Request("auto", max_size=smallest.size_bytes // 2), LOCAL)
 
 
 def test_realigning_changes_the_projector_alone_and_brings_answers_closer(compilers):

@@ -17,7 +17,10 @@ COMMAND = re.compile(r"(?:^ *|\| |&& \.venv/bin/)stella ([a-z][^#|>&\n]*)", re.M
 def documented_commands():
     for page in PAGES:
         text = page.read_text(encoding="utf-8").replace("\\\n", " ")
-        code = "\n".join(re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE) + re.findall(r"^    .*", text, re.MULTILINE))
+        code = "\n".join(
+            re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+            + re.findall(r"^    .*", text, re.MULTILINE)
+        )
         yield from (f"{page.name}: {line.strip()}" for line in COMMAND.findall(code))
 
 

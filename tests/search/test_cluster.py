@@ -58,6 +58,7 @@ class TwoNodes:
             "HOME": str(home),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(),
+            "RAY_worker_niceness": "0",  # or a busy machine starves the workers
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "nowhere",  # or the head reports that they are off
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray finds its address by way of a public DNS server

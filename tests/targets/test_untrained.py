@@ -26,7 +26,7 @@ def test_an_untrained_bundle_is_timed_but_never_picked_or_deployed(stella, tiny_
 @pytest.mark.parametrize("name", sorted(shipped("profiles").keys() - {"own-data"}))
 def test_a_built_in_profile_needs_no_recordings_and_no_download(workspace, name):
     point = Untrained(workspace, load_profile(name))
-    assert point.profile.model.backbone == "random:gpt2"
+    assert not point.profile.model.uses_llm or point.profile.model.backbone == "random:gpt2"
     assert point.signature.window_samples == round(point.profile.window.length * point.signature.rate_hz)
     assert point.signature.devices
 

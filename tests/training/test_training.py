@@ -27,23 +27,29 @@ def profile(tiny_profile):
     return load_profile(str(tiny_profile))
 
 
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory, tiny_profile):
+    """Trained here and not shared, since the last digits depend on the thread count, which other tests change."""
+    return train(Workspace.open(tmp_path_factory.mktemp("reference")), load_profile(str(tiny_profile)))
+
+
 def weights(run):
     return run.record["weights_sha256"]
 
 
-def test_a_seed_fixes_the_result(compilers, workspace, profile):
-    assert weights(train(workspace, profile)) == weights(compilers("prefix").run)
-    assert weights(train(workspace, profile.changed({"recipe.seed": 1}))) != weights(compilers("prefix").run)
+def test_a_seed_fixes_the_result(reference, workspace, profile):
+    assert weights(train(workspace, profile)) == weights(reference)
+    assert weights(train(workspace, profile.changed({"recipe.seed": 1}))) != weights(reference)
 
 
-def test_test_subjects_shape_nothing(compilers, workspace, profile, tmp_path):
+def test_test_subjects_shape_nothing(reference, workspace, profile, tmp_path):
     rows = profile.data.path.read_text().splitlines()
     other = write_plain_csv(tmp_path / "other.csv", seconds=30, seed=7).read_text().splitlines()
     swapped = [row for row in rows if not row.startswith("5,")] + [row for row in other if row.startswith("5,")]
     (tmp_path / "swapped.csv").write_text("\n".join(swapped))
     run = train(workspace, profile.changed({"data.path": tmp_path / "swapped.csv"}))
-    assert run.id != compilers("prefix").run.id
-    assert weights(run) == weights(compilers("prefix").run)
+    assert run.id != reference.id
+    assert weights(run) == weights(reference)
 
 
 def test_finished_work_is_shared_and_never_redone(workspace, profile, monkeypatch):
@@ -58,7 +64,7 @@ def test_finished_work_is_shared_and_never_redone(workspace, profile, monkeypatc
 
 
 @pytest.mark.parametrize("stop_after", [20, 55, 75])
-def test_a_resumed_run_ends_as_an_unbroken_one(compilers, workspace, profile, monkeypatch, stop_after):
+def test_a_resumed_run_ends_as_an_unbroken_one(reference, workspace, profile, monkeypatch, stop_after):
     step, taken = loop._step, []
 
     def counted(*arguments):
@@ -73,7 +79,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(compilers, workspace, profile, mo
         train(workspace, profile)
     run = train(workspace, profile)
     assert len(taken) == 60 + 40 + 1
-    assert weights(run) == weights(compilers("prefix").run)
+    assert weights(run) == weights(reference)
     assert not list(run.folder.glob("*checkpoint*"))
 
 

@@ -45,8 +45,9 @@ class StepWithScenario(NamedTuple):
 class SequenceTower(nn.Module):
     def __init__(self, spec: ModelSpec, signature: Signature) -> None:
         super().__init__()
+        derive = spec.context.derived_channels
         encoder, aggregator = _PARTS[spec.family]
-        self.conditioning = Conditioning(signature, derive=False, norms=True)
+        self.conditioning = Conditioning(signature, derive, norms=not derive)
         self.encoder = encoder(self.conditioning.channels, signature.window_samples, _ENCODER_DROPOUT)
         self.context = aggregator(spec.context.windows, spec.context.layers, _AGGREGATOR_DROPOUT)
 
