@@ -1,5 +1,7 @@
 """Models from libraries that any new one should be compared with. They are scored, never stored or exported."""
 
+import contextlib
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -78,7 +80,8 @@ def _mantis(
         from mantis.architecture import Mantis8M
         from mantis.trainer import MantisTrainer
 
-        trainer = MantisTrainer(device, Mantis8M.from_pretrained(variant.weights, device=device))
+        with contextlib.redirect_stdout(sys.stderr):  # it prints, and standard output is for results
+            trainer = MantisTrainer(device, Mantis8M.from_pretrained(variant.weights, device=device))
     except (ImportError, OSError, ValueError) as error:
         raise InputError(
             f"Mantis cannot be loaded from {variant.weights}: {str(error).splitlines()[0]}",

@@ -88,7 +88,8 @@ def test_minirocket_learns(workspace, tiny_profile):
 
 
 @pytest.mark.parametrize("reference", ["mantis-frozen", "mantis-tuned"])
-def test_mantis_from_a_folder(workspace, tiny_profile, tmp_path, reference):
+def test_mantis_from_a_folder(workspace, tiny_profile, tmp_path, monkeypatch, capsys, reference):
+    monkeypatch.setattr("stella_cli.training.references._MANTIS_EPOCHS", 80)  # these weights start random
     architecture = pytest.importorskip("mantis.architecture")
     sizes = {"hidden_dim": 16, "transf_depth": 1, "transf_num_heads": 2, "transf_mlp_dim": 16, "transf_dim_head": 8}
     architecture.Mantis8M(**sizes, device="cpu").save_pretrained(tmp_path / "mantis")
@@ -96,6 +97,7 @@ def test_mantis_from_a_folder(workspace, tiny_profile, tmp_path, reference):
     data = dataclasses.replace(data, train=data.train.subset(slice(None, None, 9)))
     variant = Variant(title="", reference=reference, weights=str(tmp_path / "mantis"))
     assert reference_scores(variant, data, 0)["test"]["accuracy"] > 0.6
+    assert capsys.readouterr().out == ""
 
 
 def test_a_plot_marks_the_variants_that_nothing_beats_on_both_axes(workspace):
