@@ -86,9 +86,9 @@ class GraphBuilder:
     def narrowed_by(self, plan: Plan, target: Target) -> dict[str, Narrowed]:
         return {path: self.narrowed(path, bits, target) for path, bits in plan.items() if bits < FLOAT}
 
-    def widening_bytes(self, plan: Plan, path: str) -> int:
+    def widening_bytes(self, path: str, bits: int) -> int:
         """At most this much is added by making one layer a step wider."""
-        return self.layers[path].weight.numel() * (WIDER[plan[path]] - plan[path]) // 8
+        return self.layers[path].weight.numel() * (WIDER[bits] - bits) // 8
 
     def harm(self, plan: Plan, target: Target) -> dict[str, float]:
         narrowed = self.narrowed_by(plan, target)

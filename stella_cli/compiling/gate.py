@@ -57,13 +57,7 @@ class Gate:
         plain = builder.plan(request, self.target)
         best = self._attempt(builder, plain)
         size = best.path.stat().st_size
-        manifest = _MANIFEST_FACTS + len(json.dumps([golden_cases(best.path, self.run.signature), plain]))
-        room = np.inf if request.max_size is None else request.max_size - size - manifest
-        if room < 0:
-            raise ConstraintError(
-                f"At its smallest, {request.scheme} makes this model {(size + manifest) / 1e6:.1f} MB.",
-                "Raise --max-size, or train with --llm-depth, a smaller --backbone or --model linear.",
-            )
+        room = self._room(best)
         fills_size = request.scheme == AUTO and request.max_size is not None
         harm: dict[str, float] = {}
         if plain and (fills_size or not self._good(best)):
@@ -79,13 +73,23 @@ class Gate:
                 settled = self._good(best) or (self._keeps_f1(best) and allowance > _GROWTH_FOR_AGREEMENT * size)
                 if settled and not fills_size:
                     break
-                best = self._attempt(builder, widened(plain, by_bits, self._extra_bytes, allowance))
+                best = self._attempt(builder, widened(plain, by_bits, self.original.widening_bytes, allowance))
         wider = {layer: bits for layer, bits in best.plan.items() if bits != plain[layer]}
         blamed = sorted(harm, key=harm.__getitem__, reverse=True)[:_NAMED_LAYERS]
         return Verdict(best, self._keeps_f1(best), wider, blamed)
 
-    def _extra_bytes(self, layer: str, bits: int) -> int:
-        return self.original.widening_bytes({layer: bits}, layer)
+    def _room(self, smallest: Attempt) -> float:
+        """Bytes that repairs may add before the bundle passes the size limit."""
+        if self.request.max_size is None:
+            return np.inf
+        manifest = _MANIFEST_FACTS + len(json.dumps([golden_cases(smallest.path, self.run.signature), smallest.plan]))
+        size = smallest.path.stat().st_size + manifest
+        if size > self.request.max_size:
+            raise ConstraintError(
+                f"At its smallest, {self.request.scheme} makes this model {size / 1e6:.1f} MB.",
+                "Raise --max-size, or train with --llm-depth, a smaller --backbone or --model linear.",
+            )
+        return self.request.max_size - size
 
     def _attempt(self, builder: GraphBuilder, plan: Plan) -> Attempt:
         """Build and measure one file; keep and return the best so far."""

@@ -28,8 +28,8 @@ def graph_outputs(model_path: Path, windows: Windows, title: str, output: str = 
     threads = os.environ.get("OMP_NUM_THREADS", "")  # what limits PyTorch should limit this too
     with closing(open_engine(model_path, threads=int(threads) if threads.isdecimal() else None)) as engine:
         size, parts = engine.fixed_batch or _BATCH, []
-        if state_shape := getattr(engine, "state_shape", ()):
-            return run_in_order(engine.run, windows, state_shape, output, size, title)
+        if engine.state_shape:
+            return run_in_order(engine.run, windows, engine.state_shape, output, size, title)
         with progress.task(title, len(windows)) as update:
             for start in range(0, len(windows), size):
                 parts.append(engine.run({"window": windows.take(slice(start, start + size))})[output])
@@ -107,6 +107,5 @@ def names_a_run(workspace: Workspace, reference: str) -> bool:
 
 
 def _other_windows(workspace: Workspace, signature: Signature, run: Run | None, data: DataSpec) -> Windows:
-    """Read as the run's own files were, except where `data` says otherwise."""
-    like, share = (run.profile.data, run.profile.window.labelled_share) if run else (DataSpec(), 1.0)
-    return windows_for(signature, like.changed(data.model_dump(exclude_defaults=True)), workspace, labelled_share=share)
+    spec, share = (run.reading(data), run.profile.window.labelled_share) if run else (data, 1.0)
+    return windows_for(signature, spec, workspace, labelled_share=share)
