@@ -1,7 +1,6 @@
 """All recordings at one rate, with one set of channels and labels, cached as a file that windows are views of."""
 
 import hashlib
-import json
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -19,7 +18,7 @@ from stella_cli.data.source import stamp
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.resample import Resampler
-from stella_cli.workspace import Workspace, file_sha256, key_of, write_json
+from stella_cli.workspace import Workspace, file_sha256, key_of, read_json, write_json
 
 _CHUNK_ROWS = 1 << 17
 _DOUBT_STEP = MOST_LABELS + 1
@@ -85,14 +84,14 @@ def load_corpus(spec: DataSpec, rate_hz: float | None, workspace: Workspace) -> 
     folder = workspace.entry("data", key, build)
     try:
         return _open(folder)
-    except (OSError, ValueError, LookupError, TypeError):
+    except (InputError, OSError, ValueError, LookupError, TypeError):
         log.warning("The cached copy of the recordings is damaged; reading them again.")
         shutil.rmtree(folder, ignore_errors=True)
         return _open(workspace.entry("data", key, build))
 
 
 def _open(folder: Path) -> Corpus:
-    facts = json.loads((folder / "corpus.json").read_bytes())
+    facts = read_json(folder / "corpus.json")
     if facts["digest"] != _digest(folder):
         raise ValueError(f"{folder} has changed")
     bouts = Bouts(*np.vstack([np.load(folder / "bouts.npy"), np.load(folder / "doubts.npy")]))
