@@ -1,13 +1,12 @@
 """Runs and bundles in a workspace: their records, and finding the one that the user means."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from stella_cli.progress import log
-from stella_cli.runtime.bundle import MANIFEST_FILE, MODEL_FILE, Bundle
+from stella_cli.runtime.bundle import MANIFEST_FILE, MODEL_FILE, Bundle, is_id
 from stella_cli.runtime.errors import InputError
-from stella_cli.workspace import Workspace, read_json, require_known_format
+from stella_cli.workspace import FORMAT_VERSION, Workspace, damaged, read_json
 
 RUNS = "runs"
 BUNDLES = "bundles"
@@ -18,8 +17,10 @@ _RECORD_KEYS = ("id", "parent", "profile", "model", "data", "signature", "weight
 
 def read_record(run_folder: Path) -> dict[str, Any]:
     path = run_folder / RECORD_FILE
-    require_known_format(path, read_json(path, ["format"]))
-    return read_json(path, _RECORD_KEYS)
+    record = read_json(path, _RECORD_KEYS, FORMAT_VERSION)
+    if not (is_id(record["id"]) and is_id(record["parent"] or "")):
+        raise damaged(path, " (its id or its parent is not a run's id)")
+    return record
 
 
 def find_bundle(workspace: Workspace, reference: str | None = None) -> Bundle:
@@ -31,7 +32,7 @@ def find_bundle(workspace: Workspace, reference: str | None = None) -> Bundle:
         return Bundle.open(path if path.exists() else find_entry(workspace, BUNDLES, reference))
     for folder in workspace.entries(BUNDLES):
         bundle = Bundle.open(folder)
-        if bundle.manifest.quantization.get("gate_passed", True):
+        if bundle.manifest.gate_passed:
             log.info("Using the newest bundle, %s (%s).", folder.name, bundle.manifest.scheme)
             return bundle
     raise InputError(f"There is no usable bundle in {workspace.root}.", "Run `stella train`, then `stella quantize`.")
@@ -46,18 +47,12 @@ def find_entry(workspace: Workspace, kind: str, reference: str) -> Path:
 
 
 def inventory(workspace: Workspace) -> dict[str, Any]:
-    """Every run and bundle, newest first. A damaged one is named in a warning and does not hide the rest."""
-
-    def rows(kind: str, row: Callable[[Path], dict[str, Any]]) -> list[dict[str, Any]]:
-        found = []
-        for folder in workspace.entries(kind):
-            try:
-                found.append(row(folder))
-            except InputError as error:
-                log.warning("%s", error.cause)
-        return found
-
-    return {"workspace": str(workspace.root), RUNS: rows(RUNS, _run_row), BUNDLES: rows(BUNDLES, _bundle_row)}
+    """Every run and bundle, newest first."""
+    return {
+        "workspace": str(workspace.root),
+        RUNS: list(workspace.readable(RUNS, _run_row)),
+        BUNDLES: list(workspace.readable(BUNDLES, _bundle_row)),
+    }
 
 
 def _run_row(folder: Path) -> dict[str, Any]:
@@ -78,5 +73,5 @@ def _bundle_row(folder: Path) -> dict[str, Any]:
         "target": manifest.target,
         "size_bytes": bundle.size_bytes,
         "validation": manifest.accuracy.get("validation"),
-        "gate_passed": manifest.quantization.get("gate_passed", True),
+        "gate_passed": manifest.gate_passed,
     }

@@ -6,35 +6,34 @@ An entry is a folder `<kind>/<key>`. It is built in `partial/` and renamed into 
 import hashlib
 import json
 import os
-import re
 import secrets
 import shutil
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from filelock import FileLock, ReadWriteLock, Timeout
+from filelock import BaseFileLock, FileLock, ReadWriteLock, Timeout
 
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
+from stella_cli.runtime.integrity import Damaged, sealed, unsealed
+from stella_cli.runtime.store import sha256 as file_sha256
 
 FORMAT_VERSION = 1
 _MARKER = "workspace.json"
-_ENTRY_NAME = re.compile("[0-9a-f]{12}")
 _RESULT = "result.json"
+_SCRATCH = ("partial", "scratch")  # drafts that nothing resumes, each named as its lock is
+
+T = TypeVar("T")
+Build = Callable[[Path], object]
 
 
 def key_of(*ingredients: Any) -> str:
     """A short, stable name for whatever is made from these JSON-like values."""
     return hashlib.sha256(json.dumps(ingredients, sort_keys=True, default=str).encode()).hexdigest()[:12]
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager
@@ -51,32 +50,43 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_json(path: Path, document: Any) -> None:
     with replacing(path) as draft:
-        draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+        draft.write_text(sealed(json.dumps(document, indent=1) + "\n"), encoding="utf-8")
 
 
-def read_json(path: Path, required: Collection[str] = ()) -> Any:
+def read_json(path: Path, required: Collection[str] = (), newest_format: int | None = None) -> Any:
     try:
-        document = json.loads(path.read_bytes())
+        document = unsealed(path, newest_format)
         if missing := [key for key in required if key not in document]:
             raise ValueError(f"it lacks {missing[0]!r}")
     except (FileNotFoundError, ValueError, TypeError, RecursionError) as error:
-        # Only an entry's own folder may go with its file, never the workspace or a folder of many entries.
-        doomed = path.parent if _ENTRY_NAME.fullmatch(path.parent.name) and path.name != _MARKER else path
-        raise InputError(f"{path} is missing or damaged ({error}).", f"Delete {doomed} and run again.") from error
+        raise damaged(path, f" ({error})") from error
     return document
 
 
-def require_known_format(path: Path, document: dict[str, Any]) -> None:
-    if document["format"] not in range(1, FORMAT_VERSION + 1):
-        raise InputError(
-            f"{path} has format {document['format']}; this stella reads up to {FORMAT_VERSION}.",
-            "Upgrade stella, or choose another folder with --workspace.",
-        )
+def damaged(path: Path, how: str = "") -> Damaged:
+    return Damaged(f"{path} is damaged or missing{how}.", "Run the command that made it again, which repairs it.")
+
+
+def require_unchanged(path: Path, sha256: str) -> None:
+    if not (path.is_file() and file_sha256(path) == sha256):
+        raise damaged(path)
 
 
 def _flush(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def _repair(folder: Path, draft: Path) -> None:
+    """File by file, so that what else the folder holds, such as a wearer's enrolments, is never at risk.
+
+    Until the last has moved, the entry's hashes still call it damaged.
+    """
+    before = folder.stat()
+    for path in list(draft.iterdir()):
+        path.replace(folder / path.name)
+    os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
+    shutil.rmtree(draft)
 
 
 @dataclass(frozen=True)
@@ -89,7 +99,10 @@ class Workspace:
         workspace = cls(Path(root or os.environ.get("STELLA_WORKSPACE") or "stella-workspace").resolve())
         marker = workspace.root / _MARKER
         if marker.is_file():
-            require_known_format(marker, read_json(marker, ["format"]))
+            try:
+                read_json(marker, newest_format=FORMAT_VERSION)
+            except Damaged:  # runs, bundles and measurements name their own formats too
+                write_json(marker, {"format": FORMAT_VERSION})
         return workspace
 
     def folder(self, *parts: str) -> Path:
@@ -103,7 +116,7 @@ class Workspace:
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
         """Held by one command at a time; the system frees it if that command dies."""
-        lock = FileLock(self.folder("locks") / f"{name.replace('/', '-')}.lock")
+        lock = self._file_lock(name)
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -114,10 +127,15 @@ class Workspace:
         finally:
             lock.release()
 
+    def _file_lock(self, name: str) -> BaseFileLock:
+        return FileLock(self.folder("locks") / f"{name.replace('/', '-')}.lock")
+
     @contextmanager
     def machine(self, *, alone: bool = False) -> Iterator[None]:
         """Training and compiling share the machine; a timing has it alone."""
         path = self.folder("locks") / "machine.db"
+        if path.exists() and path.stat().st_size:  # it is only ever locked, so whatever it holds is damage
+            os.truncate(path, 0)
         lock = ReadWriteLock(path)
         acquire = lock.acquire_write if alone else lock.acquire_read
         try:
@@ -126,63 +144,105 @@ class Workspace:
             log.info("Waiting for another stella command, so that no timing shares the machine.")
             acquire()
         except sqlite3.Error as error:
-            raise InputError(f"{path} cannot be used as a lock ({error}).", "Delete it and run again.") from error
+            raise OSError(f"{path} cannot be used as a lock ({error}).") from error
         try:
             yield
         finally:
             lock.release()
 
-    def entry(
-        self, kind: str, key: str, build: Callable[[Path], object], *, resumable: bool = False, private: bool = False
-    ) -> Path:
+    def entry(self, kind: str, key: str, build: Build, *, resumable: bool = False, private: bool = False) -> Path:
         """The folder `<kind>/<key>`, made by `build(draft_folder)` unless it already exists.
 
         A resumable build finds what an interrupted one left in its draft folder; any other starts empty.
         A private entry can be read by its owner alone.
         """
         folder = self.root / kind / key
-        if folder.is_dir():
-            return folder
-        with self.lock(f"{kind}/{key}"):
-            if folder.is_dir():
-                return folder
-            draft = self.folder("partial", kind) / key
-            if not resumable:
-                shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir(0o700 if private else 0o777, exist_ok=True)
-            try:
-                build(draft)
-                for path in draft.rglob("*"):
-                    if path.is_file():
-                        _flush(path)
-                        if private:  # so that it stays private in a copy that keeps modes
-                            path.chmod(0o600)
-                draft.rename(self.folder(kind) / key)
-            finally:
-                if not resumable:
-                    shutil.rmtree(draft, ignore_errors=True)
+        if not folder.is_dir():
+            with self.lock(f"{kind}/{key}"):
+                if not folder.is_dir():
+                    self._build(kind, key, build, resumable, private)
         return folder
 
+    def opened(
+        self,
+        kind: str,
+        key: str,
+        build: Build,
+        read: Callable[[Path], T],
+        *,
+        resumable: bool = False,
+        private: bool = False,
+    ) -> T:
+        """`read(folder)` of that entry, which is built again if `read` raises Damaged."""
+        folder = self.entry(kind, key, build, resumable=resumable, private=private)
+        with suppress(Damaged):
+            return read(folder)
+        with self.lock(f"{kind}/{key}"):
+            try:
+                return read(folder)  # another command may have been repairing it
+            except Damaged as error:
+                log.warning("%s It is being made again.", error.cause)
+            self._build(kind, key, build, resumable, private)
+            return read(folder)
+
+    def _build(self, kind: str, key: str, build: Build, resumable: bool, private: bool) -> None:
+        draft = self.folder("partial", kind) / key if resumable else self._scratch(kind, key)
+        draft.mkdir(0o700 if private else 0o777, exist_ok=True)
+        for torn in draft.glob(".*"):  # what `replacing` was writing when it was killed
+            torn.unlink()
+        try:
+            build(draft)
+            for path in filter(Path.is_file, draft.rglob("*")):
+                _flush(path)
+                if private:  # so that it stays private in a copy that keeps modes
+                    path.chmod(0o600)
+            folder = self.folder(kind) / key
+            if folder.is_dir():
+                _repair(folder, draft)
+            else:
+                draft.rename(folder)
+        finally:
+            if not resumable:
+                shutil.rmtree(draft, ignore_errors=True)
+
+    def _scratch(self, kind: str, key: str) -> Path:
+        """A free path for whoever holds this entry's lock. What killed commands left beside it is cleared too."""
+        own = self.folder(*_SCRATCH) / f"{kind}/{key}".replace("/", "-")
+        shutil.rmtree(own, ignore_errors=True)
+        for other in own.parent.iterdir():
+            with suppress(Timeout), self._file_lock(other.name).acquire(blocking=False):
+                shutil.rmtree(other, ignore_errors=True)
+        return own
+
     def discard(self, kind: str, key: str) -> None:
-        """Remove a damaged entry. It leaves in one step, so half of it is never taken for a whole."""
+        """Remove an entry. It leaves in one step, so half of it is never taken for a whole."""
         with self.lock(f"{kind}/{key}"):
             if (folder := self.root / kind / key).is_dir():
-                doomed = self.folder("partial", kind) / f"{key}.discarded"
-                shutil.rmtree(doomed, ignore_errors=True)
-                shutil.rmtree(folder.rename(doomed))
+                shutil.rmtree(folder.rename(self._scratch(kind, key)))
 
     def remembered(self, kind: str, key: str, compute: Callable[[], Any]) -> Any:
         """A JSON result, computed once, and again only if its file is damaged."""
+        return self.opened(
+            kind, key, lambda draft: write_json(draft / _RESULT, compute()), lambda folder: read_json(folder / _RESULT)
+        )
 
-        def stored() -> Any:
-            return read_json(self.entry(kind, key, lambda draft: write_json(draft / _RESULT, compute())) / _RESULT)
+    def note(self, kind: str, key: str, document: dict[str, Any]) -> None:
+        """Store a small result that may be replaced later, as `<kind>/<key>.json`."""
+        write_json(self.folder(kind) / f"{key}.json", document)
 
-        if (self.root / kind / key).is_dir():
+    def recall(self, kind: str, key: str, required: Collection[str] = ()) -> dict[str, Any] | None:
+        """What was noted, unless it is missing or damaged."""
+        with suppress(Damaged):
+            return read_json(self.root / kind / f"{key}.json", required)
+        return None
+
+    def readable(self, kind: str, read: Callable[[Path], T]) -> Iterator[T]:
+        """`read(folder)` of each entry, newest first. One that it refuses is named, and does not hide the rest."""
+        for folder in self.entries(kind):
             try:
-                return stored()
-            except InputError:
-                self.discard(kind, key)
-        return stored()
+                yield read(folder)
+            except InputError as error:
+                log.warning("%s", error.cause)
 
     def entries(self, kind: str) -> list[Path]:
         """Finished entries, newest first. Touching an entry's folder makes it the newest."""

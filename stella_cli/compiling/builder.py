@@ -35,6 +35,7 @@ class GraphBuilder:
     def __init__(self, model: Classifier, data: Prepared) -> None:
         self.model, self.data = model, data
         self._narrowed: dict[tuple[str, int, bool, bool], Narrowed] = {}
+        self._inputs: dict[int, dict[str, Inputs]] = {}
 
     @cached_property
     def float_graph(self) -> ir.Model:
@@ -52,10 +53,12 @@ class GraphBuilder:
     def windows(self) -> Tensor:
         return calibration_windows(self.data.train)
 
-    @cached_property
-    def inputs(self) -> dict[str, Inputs]:
-        with progress.task("Calibrating on training windows"):
-            return observe(self.model, self.layers, self.windows)
+    def inputs(self, bits: int) -> dict[str, Inputs]:
+        """Only 4 bits use covariances, which take longer to gather than all the rest."""
+        if not (self._inputs.keys() & {4, bits}):
+            with progress.task("Calibrating on training windows"):
+                self._inputs[bits] = observe(self.model, self.layers, self.windows, covariances=bits == 4)
+        return self._inputs[min(self._inputs)]
 
     @cached_property
     def spans(self) -> dict[str, Span]:
@@ -77,7 +80,7 @@ class GraphBuilder:
         key = path, bits, blocks, as_float
         if key not in self._narrowed:
             self._narrowed[key] = (
-                BlockWeights.quantize(path, self.layers[path], self.inputs[path], bits)
+                BlockWeights.quantize(path, self.layers[path], self.inputs(bits)[path], bits)
                 if blocks
                 else StaticInt8.quantize(self.layers[path], self.spans[path], as_float)
             )
@@ -99,7 +102,7 @@ class GraphBuilder:
         """A builder whose projector has been tuned through the LLM as `plan` quantizes it."""
         model = with_realigned_projector(self.model, self.narrowed_by(plan, target), self.data, recipe)
         other = GraphBuilder(model, self.data)
-        vars(other).update({name: found for name, found in vars(self).items() if name in ("inputs", "spans")})
+        vars(other).update({name: found for name, found in vars(self).items() if name in ("_inputs", "spans")})
         other._narrowed = {key: layer for key, layer in self._narrowed.items() if not key[0].startswith("projector")}
         return other
 

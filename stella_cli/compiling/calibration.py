@@ -44,7 +44,7 @@ def watching(layers: dict[str, nn.Linear], see: Callable[[str, Tensor, Tensor], 
 
 
 @torch.inference_mode()
-def observe(model: nn.Module, layers: dict[str, nn.Linear], windows: Tensor) -> dict[str, Inputs]:
+def observe(model: nn.Module, layers: dict[str, nn.Linear], windows: Tensor, covariances: bool) -> dict[str, Inputs]:
     sums: dict[str, Tensor] = {}
     scatters: dict[str, Tensor] = {}
     for batch in windows.split(BATCH):
@@ -52,7 +52,7 @@ def observe(model: nn.Module, layers: dict[str, nn.Linear], windows: Tensor) -> 
         def see(name: str, x: Tensor, _: Tensor, size: int = len(batch)) -> None:
             x = x.reshape(size, -1, x.shape[-1])
             sums[name] = sums.get(name, 0) + x.sum(0)
-            if name.startswith("llm.") and x.shape[1] >= _MANY_ROWS:
+            if covariances and name.startswith("llm.") and x.shape[1] >= _MANY_ROWS:
                 about_mean = (x - x.mean(0)).flatten(0, 1)
                 scatters[name] = scatters.get(name, 0) + about_mean.T @ about_mean
 

@@ -7,9 +7,9 @@ A *candidate* is a bundle in the workspace's cache that has met validation data 
 import dataclasses
 import json
 import math
+import os
 import shutil
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,21 +18,20 @@ import numpy as np
 from stella_cli.artifacts import BUNDLES, CANDIDATES
 from stella_cli.compiling.golden import golden_cases
 from stella_cli.compiling.loadable import require_scheme
-from stella_cli.compiling.schemes import Request
+from stella_cli.compiling.schemes import Request, compiled_for
 from stella_cli.config.target import Target
-from stella_cli.progress import log
-from stella_cli.runtime import knowledge
 from stella_cli.runtime.bundle import MODEL_FILE, Bundle, Manifest
 from stella_cli.runtime.errors import ConstraintError, InputError
 from stella_cli.training.evaluation import graph_outputs
 from stella_cli.training.metrics import summary
-from stella_cli.training.runs import VALIDATION_FILE, Run
-from stella_cli.workspace import Workspace, file_sha256, key_of
+from stella_cli.training.runs import Run
+from stella_cli.workspace import Workspace, file_sha256, key_of, read_json, write_json
 
 if TYPE_CHECKING:
     from stella_cli.compiling.builder import GraphBuilder
 
 _EXPORT_TOLERANCE = 2e-3  # on scores, which are log-probabilities
+_PREDICTED_FILE = "predicted.json"
 
 
 class Compiler:
@@ -64,16 +63,10 @@ class Compiler:
         return publish(self.workspace, self.candidate(request, target), stride_s or own, self.run)
 
     def candidate(self, request: Request, target: Target) -> Bundle:
-        require_scheme(request.scheme, target)
-        if request.llm_only and not self.run.profile.model.uses_llm:
-            raise InputError(
-                f"Run {self.run.id} has no LLM for {request.scheme} to quantize.",
-                f"Use --scheme {request.scheme.removesuffix('-llm')}.",
-            )
-        key = key_of(self.run.id, self.run.record["weights_sha256"], dataclasses.asdict(request), target.model_dump())
-        return _whole_bundle(
-            self.workspace, CANDIDATES, key, lambda draft: self._build(draft, request, target), self.run.is_personal
-        )
+        require_scheme(request.scheme, target, self.run.profile.model.uses_llm)
+        key = key_of(self.run.id, self.run.record["weights_sha256"], dataclasses.asdict(request), compiled_for(target))
+        build = partial(self._build, request=request, target=target)
+        return self.workspace.opened(CANDIDATES, key, build, _whole_candidate, private=self.run.is_personal)
 
     def _build(self, folder: Path, request: Request, target: Target) -> None:
         from stella_cli.compiling.gate import Gate
@@ -84,7 +77,7 @@ class Compiler:
             verdict = Gate(run, self.builder, dataclasses.replace(request, max_size=room), target, folder).verdict()
             attempt = verdict.attempt
             attempt.path.rename(path)
-            np.save(folder / VALIDATION_FILE, attempt.scores)
+            write_json(folder / _PREDICTED_FILE, {"validation": attempt.scores.argmax(1).tolist()})
             golden = golden_cases(path, run.signature)
         differences = np.abs(attempt.scores - run.validation_scores()).max(1)
         difference = float(differences.max())
@@ -121,6 +114,16 @@ class Compiler:
         ).write(folder)
 
 
+def predicted(candidate: Bundle) -> list[int]:
+    """The label that it gives each validation window."""
+    return read_json(candidate.folder / _PREDICTED_FILE, ["validation"])["validation"]
+
+
+def _whole_candidate(folder: Path) -> Bundle:
+    predicted(candidate := Bundle.verified(folder))
+    return candidate
+
+
 def model_facts(run: Run) -> dict[str, Any]:
     spec = run.profile.model
     facts = {"family": spec.family, "title": run.title, "parameters": run.record["parameters"]}
@@ -131,8 +134,8 @@ def model_facts(run: Run) -> dict[str, Any]:
     return facts | run.record.get("model_facts", {}) | {"weights_sha256": run.record["weights_sha256"]}
 
 
-def publish(workspace: Workspace, candidate: Bundle, stride_s: float, run: Run) -> Bundle:
-    """The candidate as a finished bundle, which becomes the newest. Its test windows are scored once, ever."""
+def publish(workspace: Workspace, candidate: Bundle, stride_s: float, run: Run, *, newest: bool = True) -> Bundle:
+    """The candidate as a finished bundle, which later commands pick if `newest`. Test windows are scored once."""
     manifest = candidate.manifest
 
     def test_scores() -> dict[str, float]:
@@ -147,10 +150,13 @@ def publish(workspace: Workspace, candidate: Bundle, stride_s: float, run: Run) 
         except OSError:  # FAT and some network file systems have no links
             shutil.copyfile(candidate.model_path, draft / MODEL_FILE)
         dataclasses.replace(manifest, stride_s=stride_s, accuracy=manifest.accuracy | {"test": test}).write(draft)
+        if not newest:
+            os.utime(draft, (0, 0))
 
     key = key_of(candidate.folder.name, manifest.model_sha256, stride_s)
-    bundle = _whole_bundle(workspace, BUNDLES, key, build, run.is_personal)
-    bundle.folder.touch()
+    bundle = workspace.opened(BUNDLES, key, build, Bundle.verified, private=run.is_personal)
+    if newest:
+        bundle.folder.touch()
     return bundle
 
 
@@ -179,25 +185,3 @@ def require_gate(bundle: Bundle) -> None:
             + (f" Most sensitive layers: {layers}." if layers else ""),
             "Nothing picks this bundle by default. Use a wider --scheme or --scheme auto, or raise --max-drop.",
         )
-
-
-def _whole_bundle(
-    workspace: Workspace, kind: str, key: str, build: Callable[[Path], None], private: bool = False
-) -> Bundle:
-    """The entry, built again if it has been damaged since it was written."""
-    folder = workspace.entry(kind, key, build, private=private)
-    try:
-        bundle = Bundle.open(folder)
-        if file_sha256(bundle.model_path) == bundle.manifest.model_sha256:
-            return bundle
-    except InputError:
-        pass
-    log.warning("%s is damaged, so it is being built again.", folder)
-    enrolled, aside = folder / knowledge.FOLDER, workspace.folder("partial") / f"{key}-{knowledge.FOLDER}"
-    if enrolled.is_dir():  # a wearer's enrolments cannot be built again
-        enrolled.rename(aside)
-    workspace.discard(kind, key)
-    workspace.entry(kind, key, build, private=private)
-    if aside.is_dir():
-        aside.rename(enrolled)
-    return Bundle.open(folder)

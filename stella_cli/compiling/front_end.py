@@ -11,17 +11,18 @@ from stella_cli.compiling.builder import save
 from stella_cli.compiling.compiler import model_facts
 from stella_cli.compiling.graph import make_lean
 from stella_cli.compiling.lowering import lower
+from stella_cli.compiling.schemes import compiled_for
 from stella_cli.compiling.trace import trace
 from stella_cli.config.target import Target
 from stella_cli.data.windows import Windows
 from stella_cli.models.stella import Stella
-from stella_cli.runtime.bundle import MODEL_FILE
+from stella_cli.runtime.bundle import FORMAT_VERSION, MODEL_FILE
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.evaluation import graph_outputs
 from stella_cli.training.inference import BATCH, load_model
 from stella_cli.training.metrics import summary
 from stella_cli.training.runs import Run
-from stella_cli.workspace import FORMAT_VERSION, Workspace, key_of, read_json, write_json
+from stella_cli.workspace import Workspace, file_sha256, key_of, read_json, require_unchanged, write_json
 
 DESCRIPTION_FILE = "front-end.json"
 OUTPUT = "sensor_embeddings"
@@ -39,16 +40,17 @@ class FrontEnd(nn.Module):
 
 def export_front_end(workspace: Workspace, run: Run, target: Target) -> dict[str, Any]:
     spec = run.profile.model
-    if "personal" in run.record:
+    if run.is_personal:
         raise InputError(f"Run {run.id} is personal, and a front end has no retrieval.", "Leave out --front-end.")
     if not spec.uses_llm or spec.llm_depth or spec.llm_tuning != "frozen":
         raise InputError(
             f"Run {run.id} does not use a whole, unchanged LLM, so a hosted one cannot stand in for it.",
             "Export it without --front-end, or train a STELLA model with the LLM frozen at full depth.",
         )
-    key = key_of(run.id, run.record["weights_sha256"], target.model_dump())
-    folder = workspace.entry("front-ends", key, lambda draft: _build(draft, workspace, run, target))
-    description = read_json(folder / DESCRIPTION_FILE)
+    key = key_of(run.id, run.record["weights_sha256"], compiled_for(target))
+    folder, description = workspace.opened(
+        "front-ends", key, lambda draft: _build(draft, workspace, run, target), _read
+    )
     return {
         "bundle": str(folder),
         "front_end": True,
@@ -61,6 +63,12 @@ def export_front_end(workspace: Workspace, run: Run, target: Target) -> dict[str
         "agreement": description["agreement"],
         **description["accuracy"],
     }
+
+
+def _read(folder: Path) -> tuple[Path, dict[str, Any]]:
+    description = read_json(folder / DESCRIPTION_FILE, ["model_sha256"], FORMAT_VERSION)
+    require_unchanged(folder / MODEL_FILE, description["model_sha256"])
+    return folder, description
 
 
 def _build(folder: Path, workspace: Workspace, run: Run, target: Target) -> None:
@@ -82,6 +90,7 @@ def _build(folder: Path, workspace: Workspace, run: Run, target: Target) -> None
         **run.signature.model_dump(include={"labels", "channels", "units", "rate_hz", "window_samples"}),
         "run": run.id,
         "model": model_facts(run),
+        "model_sha256": file_sha256(folder / MODEL_FILE),
         "order": ["sensor", "prompt", "label"] if model.paper_layout else ["prompt", "sensor", "label"],
         "prompt": run.profile.model.prompt,
         "prompt_tokens": model.prompt_tokens,

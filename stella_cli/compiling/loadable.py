@@ -22,13 +22,16 @@ def needs_float_weights(target: Target) -> bool:
     return target.engine == "tensorrt" and target.max_opset <= _TENSORRT_8_OPSET
 
 
-def require_scheme(scheme: str, target: Target) -> None:
+def require_scheme(scheme: str, target: Target, uses_llm: bool) -> None:
     schemes = loadable_schemes(target)
     if scheme not in schemes and not (scheme == AUTO and any(s.startswith("int") for s in schemes)):
         raise InputError(
             f"{target.name} cannot load {scheme} bundles.",
             f"Use one of the schemes that it can: {', '.join(schemes)}.",
         )
+    if scheme.endswith("-llm") and not uses_llm:
+        plain = scheme.removesuffix("-llm")
+        raise InputError(f"This model has no LLM for {scheme} to quantize.", f"Use --scheme {plain}.")
 
 
 def nearest_schemes(scheme: str, target: Target, uses_llm: bool) -> list[str]:

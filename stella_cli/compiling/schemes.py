@@ -1,9 +1,11 @@
 """Which layers each scheme narrows, and to how many bits. Loads without torch."""
 
 from dataclasses import dataclass
+from importlib.metadata import version
 
 from stella_cli.config.target import Target
 from stella_cli.runtime.errors import InputError
+from stella_cli.workspace import key_of
 
 FLOAT = 32
 WIDER = {4: 8, 8: FLOAT}
@@ -11,6 +13,7 @@ MAX_DROP = 0.01  # of validation macro F1
 MIN_AGREEMENT = 0.97
 QUANTIZED = ("fp16", "int8", "int4", "int8-llm", "int4-llm")
 AUTO = "auto"
+COMPILER_VERSION = 1  # raise it when the same run and request would give another file
 
 Plan = dict[str, int]  # bits, by the path of a Linear layer
 
@@ -42,6 +45,11 @@ class Request:
         if self.llm_only:
             return layer.startswith("llm.")
         return not layer.startswith("head") or layer == "head.vocabulary"
+
+
+def compiled_for(target: Target) -> str:
+    """Part of the key of every compiled file, so that one from another compiler or gate is never taken for new."""
+    return key_of(COMPILER_VERSION, version("stella-cli"), version("onnxruntime"), target.model_dump())
 
 
 def usable_schemes(target: Target, uses_llm: bool) -> list[str]:

@@ -13,7 +13,7 @@ import numpy as np
 from stella_cli.compiling.compiler import model_facts
 from stella_cli.compiling.golden import golden_cases
 from stella_cli.compiling.loadable import require_scheme
-from stella_cli.compiling.schemes import AUTO, Request, default_scheme
+from stella_cli.compiling.schemes import AUTO, Request, compiled_for, default_scheme
 from stella_cli.compiling.shapes import signature_of
 from stella_cli.config.model import ModelSpec
 from stella_cli.config.profile import Profile
@@ -67,13 +67,10 @@ class Untrained:
         request = Request((scheme or default_scheme(target, spec.uses_llm)).lower())
         if request.scheme == AUTO:
             raise InputError("Random weights have no accuracy for auto to go by.", "Name a scheme, such as int8.")
-        if request.llm_only and not spec.uses_llm:
-            plain = request.scheme.removesuffix("-llm")
-            raise InputError(f"This model has no LLM for {request.scheme} to quantize.", f"Use --scheme {plain}.")
-        require_scheme(request.scheme, target)
+        require_scheme(request.scheme, target, spec.uses_llm)
         stride_s = self.profile.window.stride
-        key = key_of(spec.model_dump(), self.signature.model_dump(), stride_s, request.scheme, target.model_dump())
-        return Bundle.open(self.workspace.entry(UNTRAINED, key, lambda draft: self._build(draft, request, target)))
+        key = key_of(spec.model_dump(), self.signature.model_dump(), stride_s, request.scheme, compiled_for(target))
+        return self.workspace.opened(UNTRAINED, key, lambda draft: self._build(draft, request, target), _whole)
 
     def _build(self, folder: Path, request: Request, target: Target) -> None:
         path, half_precision = folder / MODEL_FILE, request.scheme == "fp16"
@@ -98,9 +95,14 @@ class Untrained:
         write_json(folder / _POINT_FILE, {name: part.model_dump(mode="json") for name, part in point.items()})
 
 
+def _whole(folder: Path) -> Bundle:
+    read_json(folder / _POINT_FILE)
+    return Bundle.verified(folder)
+
+
 def model_of(bundle: Bundle) -> "Classifier":
     """The PyTorch model behind an untrained bundle."""
-    point = read_json(path := bundle.folder / _POINT_FILE)
+    point = read_json(path := bundle.folder / _POINT_FILE, ["model", "signature"])
     return random_model(ModelSpec.checked(point["model"], str(path)), Signature.checked(point["signature"], str(path)))
 
 

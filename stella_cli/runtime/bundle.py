@@ -5,16 +5,23 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError
+from .integrity import Damaged, require_own, sealed, unsealed
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.onnx"
 MANIFEST_FILE = "manifest.json"
 REBUILD = "Copy the whole bundle folder again, or rebuild it with `stella export` or `stella quantize`."
+
+
+def is_id(value: object) -> bool:
+    """Ids become names of folders, so one must not be able to lead anywhere else."""
+    return isinstance(value, str) and re.fullmatch(r"[\w-]{0,64}", value) is not None
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,13 @@ class Manifest:
             raise ValueError("units, channel_mean and channel_std need one entry per channel")
         if not all(0 < value < math.inf for value in (self.rate_hz, self.window_samples, self.stride_s)):
             raise ValueError("rate_hz, window_samples and stride_s must be positive")
+        if type(self.window_samples) is not int or not all(map(math.isfinite, self.channel_mean + self.channel_std)):
+            raise ValueError("window_samples must be a whole number, and channel_mean and channel_std finite")
+        if not (is_id(self.run) and is_id(self.scheme) and isinstance(self.target, str)):
+            raise ValueError("run, scheme and target must be plain names")
+        tables = [self.model, self.accuracy, self.quantization, self.familiar, *self.golden]
+        if not all(isinstance(table, dict) for table in tables):
+            raise ValueError("model, accuracy, quantization, familiar and each golden case must be objects")
 
     @property
     def window_s(self) -> float:
@@ -60,12 +74,16 @@ class Manifest:
         """Whether the graph holds one wearer's data, so that only its owner may read it."""
         return "personal" in self.model
 
+    @property
+    def gate_passed(self) -> bool:
+        return self.quantization.get("gate_passed", True)
+
     def write(self, folder: Path) -> None:
         document = {**dataclasses.asdict(self), "window_s": self.window_s}
         for bulky in ("familiar", "golden"):
             document[bulky] = document.pop(bulky)  # last, so that a person can read the rest
         lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
-        (folder / MANIFEST_FILE).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+        (folder / MANIFEST_FILE).write_text(sealed("{\n" + ",\n".join(lines) + "\n}\n"), encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -73,9 +91,15 @@ class Bundle:
     folder: Path
     manifest: Manifest
 
-    @property
+    @cached_property
     def model_path(self) -> Path:
-        return self.folder / MODEL_FILE
+        """Its hash is checked here, so that listing bundles is quick and yet nothing loads a changed graph."""
+        from .store import sha256  # hashlib would add megabytes to the process whose memory is being measured
+
+        path = self.folder / MODEL_FILE
+        if sha256(path) != self.manifest.model_sha256:
+            raise Damaged(f"{path} has changed since its manifest was written.", REBUILD)
+        return path
 
     @property
     def size_bytes(self) -> int:
@@ -83,28 +107,31 @@ class Bundle:
 
     @classmethod
     def open(cls, folder: str | Path) -> Bundle:
-        """Read the manifest and check that the model file is whole."""
+        """Read the manifest, and check that the model file is there at its full size."""
         folder = Path(folder)
-        bundle = cls(folder, _read_manifest(folder))
-        if not bundle.model_path.is_file():
-            raise InputError(f"The bundle {folder} has no {MODEL_FILE}.", REBUILD)
-        found, expected = bundle.model_path.stat().st_size, bundle.manifest.model_bytes
+        manifest, path = _read_manifest(folder), folder / MODEL_FILE
+        require_own(path)
+        if not path.is_file():
+            raise Damaged(f"The bundle {folder} has no {MODEL_FILE}.", REBUILD)
+        found, expected = path.stat().st_size, manifest.model_bytes
         if found != expected:
-            raise InputError(f"{bundle.model_path} is truncated or changed: {found} bytes, not {expected}.", REBUILD)
+            raise Damaged(f"{path} is truncated or changed: {found} bytes, not {expected}.", REBUILD)
+        return cls(folder, manifest)
+
+    @classmethod
+    def verified(cls, folder: Path) -> Bundle:
+        """Opened, with the model's hash checked at once."""
+        bundle = cls.open(folder)
+        _ = bundle.model_path
         return bundle
 
 
 def _read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_FILE
     if not path.is_file():
-        raise InputError(f"{folder} is not a bundle: it has no {MANIFEST_FILE}.", "`stella runs` lists your bundles.")
+        raise Damaged(f"{folder} is not a bundle: it has no {MANIFEST_FILE}.", "`stella runs` lists your bundles.")
     try:
-        document = json.loads(path.read_bytes())
-        if document["format"] > FORMAT_VERSION:
-            raise InputError(
-                f"{folder} has bundle format {document['format']}; this stella reads up to {FORMAT_VERSION}.",
-                "Upgrade stella.",
-            )
+        document = unsealed(path, FORMAT_VERSION)
         return Manifest(**{f.name: document[f.name] for f in dataclasses.fields(Manifest) if f.name in document})
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise InputError(f"{path} is truncated or damaged ({error}).", REBUILD) from error
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise Damaged(f"{path} is truncated or damaged ({error}).", REBUILD) from error

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import logging
 import os
 import tempfile
 import time
+import tokenize
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
@@ -16,10 +19,15 @@ import numpy as np
 
 from .bundle import Bundle
 from .errors import InputError
+from .integrity import require_own
 from .store import CURRENT, RELEASES
 
 FOLDER = "knowledge"
-_UNREADABLE = (OSError, ValueError, LookupError, EOFError, zipfile.BadZipFile)
+UNREADABLE_NPZ = (
+    *(OSError, ValueError, TypeError, LookupError, EOFError, RuntimeError, SyntaxError),
+    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
+)
+_FACTS = {"label": str, "windows": int, "seconds": (int, float), "takes": list, "added": str, "model": str}
 log = logging.getLogger("stella")
 
 
@@ -27,16 +35,21 @@ def label_key(label: str) -> str:
     return " ".join(label.replace("_", " ").casefold().split())
 
 
+def _is_deployed(bundle: Path) -> bool:
+    releases = bundle.resolve().parent
+    return releases.name == RELEASES and (releases.parent / CURRENT).is_symlink()
+
+
 def _usual_folder(bundle: Path) -> Path:
     """In the bundle; or, for a deployed one, beside the releases, so that enrolments outlive them."""
-    release = bundle.resolve()
-    deployed = release.parent.name == RELEASES and (release.parent.parent / CURRENT).is_symlink()
-    return (release.parent.parent if deployed else bundle) / FOLDER
+    return (bundle.resolve().parents[1] if _is_deployed(bundle) else bundle) / FOLDER
 
 
 class Knowledge:
     def __init__(self, bundle: Bundle, folder: str | Path | None = None) -> None:
         self.folder = Path(folder or _usual_folder(bundle.folder))
+        if folder is None and not _is_deployed(bundle.folder):
+            require_own(self.folder)
         self._name = str(self.folder)
         self.manifest = manifest = bundle.manifest
         self._takes = [manifest.channels, manifest.units, manifest.rate_hz, manifest.window_samples]
@@ -49,11 +62,13 @@ class Knowledge:
             return 0
 
     def add(self, label: str, windows: np.ndarray, embeddings: np.ndarray, seconds: float) -> None:
-        """The windows are kept too, so that a later model can encode them again."""
+        """The windows are kept too, so that a later model can encode them again. Adding them twice stores them once."""
         self.folder.mkdir(0o700, exist_ok=True)
         facts = {"label": label, "windows": len(windows), "seconds": seconds, "takes": self._takes}
         facts["added"] = time.strftime("%Y-%m-%dT%H:%M:%S%z")
-        self._write(self.folder / f"{time.time_ns()}-{os.getpid()}.npz", facts, windows, embeddings)
+        ending = f"-{hashlib.sha256(label_key(label).encode() + windows.tobytes()).hexdigest()[:12]}.npz"
+        path = next(self.folder.glob(f"*{ending}"), self.folder / f"{time.time_ns()}{ending}")
+        self._write(path, facts, windows, embeddings)
 
     def listing(self) -> dict[str, Any]:
         shown = ("label", "seconds", "windows", "added")
@@ -100,8 +115,12 @@ class Knowledge:
 
     def _files(self) -> Iterator[tuple[Path, dict[str, Any], Any]]:
         for path in self._paths("*.npz"):
+            require_own(path)
             with _skipping_if_damaged(path), path.open("rb") as handle, np.load(handle) as file:
-                yield path, json.loads(str(file["facts"])), file
+                facts = json.loads(str(file["facts"]))
+                if not all(isinstance(facts[name], kind) for name, kind in _FACTS.items()):  # type: ignore[arg-type]
+                    raise ValueError(facts)
+                yield path, facts, file
 
     def _write(self, path: Path, facts: dict[str, Any], windows: np.ndarray, embeddings: np.ndarray) -> None:
         described = json.dumps({**facts, "model": self.manifest.model_sha256})
@@ -126,5 +145,5 @@ class Knowledge:
 def _skipping_if_damaged(path: Path) -> Iterator[None]:
     try:
         yield
-    except _UNREADABLE:
-        log.warning("%s is damaged, so it is not used. Delete it, and enrol that activity again.", path)
+    except UNREADABLE_NPZ:
+        log.warning("%s is damaged, so it is not used. Enrol that activity again, or delete it.", path)

@@ -80,11 +80,18 @@ def linked(home: Path, name: str) -> Path | None:
     return (home / name).resolve() if (home / name).is_symlink() and (home / name).is_dir() else None
 
 
-def _point(home: Path, name: str, release: Path) -> None:
+def _next_link(home: Path, name: str, release: Path) -> Path:
     link = home / f".{name}.new"
     link.unlink(missing_ok=True)
     link.symlink_to(Path(RELEASES) / release.name, target_is_directory=True)
-    link.replace(home / name)
+    return link
+
+
+def _finish_switch(home: Path) -> None:
+    """`previous` follows once `current` has moved, even if the process that moved it was killed."""
+    waiting = home / f".{PREVIOUS}.new"
+    if waiting.is_symlink() and waiting.resolve() != linked(home, CURRENT):
+        waiting.replace(home / PREVIOUS)
 
 
 def switch(home: Path, release: Path) -> None:
@@ -92,12 +99,13 @@ def switch(home: Path, release: Path) -> None:
     before, oldest = linked(home, CURRENT), linked(home, PREVIOUS)
     if before == release:
         return
-    os.sync()  # the release must reach the disk before the link to it does
-    _point(home, CURRENT, release)
     if before:
-        _point(home, PREVIOUS, before)
-        if oldest and oldest not in (release, before) and oldest.parent == release.parent:
-            shutil.rmtree(oldest, ignore_errors=True)
+        _next_link(home, PREVIOUS, before)
+    os.sync()  # the release must reach the disk before the link to it does
+    _next_link(home, CURRENT, release).replace(home / CURRENT)
+    _finish_switch(home)
+    if before and oldest and oldest not in (release, before) and oldest.parent == release.parent:
+        shutil.rmtree(oldest, ignore_errors=True)
 
 
 @contextlib.contextmanager
@@ -113,4 +121,5 @@ def only_deployment(home: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             raise InputError(f"Another deployment to {home} is under way.", "Run again once it ends.") from error
+        _finish_switch(home)
         yield

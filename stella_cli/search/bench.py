@@ -143,7 +143,7 @@ class Bench:
                 self.failures[point.key] = self.trials.errors[self.trials.key(point.profile)]
                 continue
             try:
-                self.costs.take(trial.bundle, point)
+                self.costs.take(self.trials.bundle(trial), point)
             except InputError as error:
                 if point.knobs["provider"] == self.points[0].knobs["provider"]:
                     raise  # the device itself is at fault, and no other point would fare better
@@ -156,8 +156,7 @@ class Bench:
             self.finish([result.point])
 
     def pace(self, result: Result) -> None:
-        assert result.trial.bundle
-        self.costs.take(result.trial.bundle, result.point, paced=True)
+        self.costs.take(self.trials.bundle(result.trial), result.point, paced=True)
         del self._results[result.point.key]
 
     def forecast(self) -> Forecast:

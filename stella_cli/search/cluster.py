@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -21,10 +21,11 @@ from urllib.parse import urlsplit
 from stella_cli import progress
 from stella_cli.artifacts import RUNS
 from stella_cli.data.prepare import Prepared
+from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import InputError, StellaError
 from stella_cli.search.trials import Job, Outcome, Trial, execute
 from stella_cli.training.runs import PROFILE_FILE, Run
-from stella_cli.training.train import UNHURRIED
+from stella_cli.training.train import UNHURRIED, run_id_for
 from stella_cli.workspace import Workspace, replacing, write_json
 
 Folders = dict[str, dict[str, bytes]]  # each folder's files, by name
@@ -107,6 +108,8 @@ class Cluster:
         if spec.uses_llm and folder.is_dir() and spec.backbone not in self._shared:
             self._shared[spec.backbone] = ray.put(_packed(folder.resolve().parent, [folder.resolve()]))
         runs = [root / RUNS / run for run in (job.run, job.first_stage, job.profile.recipe.teacher) if run]
+        with suppress(StellaError):  # one that `stella train` made must not be trained again under the same id
+            runs.append(Run.verified(root / RUNS / run_id_for(self.workspace, job.profile, data)).folder)
         files, backbone = _packed(root, [*runs, root / UNHURRIED]), self._shared.get(spec.backbone)
         if backbone is not None:
             job = replace(job, profile=job.profile.changed({"model.backbone": str(folder.resolve())}))
@@ -125,7 +128,9 @@ class Cluster:
         for folder, own in files.items():
             if folder != UNHURRIED:
                 kind, key = folder.rsplit("/", 1)
-                self.workspace.entry(kind, key, partial(_unpack, own))
+                self.workspace.opened(
+                    kind, key, partial(_unpack, own), Run.verified if kind == RUNS else Bundle.verified
+                )
         for name, content in files.get(UNHURRIED, {}).items():
             with replacing(self.workspace.folder(UNHURRIED) / name) as draft:
                 draft.write_bytes(content)

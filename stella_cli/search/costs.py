@@ -9,9 +9,8 @@ from stella_cli.profiling.measure import MEASUREMENTS, RECORD_FILE, this_machine
 from stella_cli.profiling.plan import Plan
 from stella_cli.profiling.profile import REAL_TIME_DUTY, is_measured, profile_model
 from stella_cli.runtime.bundle import Bundle
-from stella_cli.runtime.errors import InputError
 from stella_cli.search.space import Point, on_engine
-from stella_cli.workspace import Workspace, key_of, read_json, write_json
+from stella_cli.workspace import Workspace, key_of, read_json
 
 Cost = dict[str, Any]  # the document of `stella profile`, and the figures that limits bound
 _COSTS = "cache/costs"
@@ -31,15 +30,14 @@ class Costs:
 
     def known(self, bundle: str, point: Point, paced: bool = False) -> Cost | None:
         """`bundle` is a path from the workspace's root."""
-        try:
-            return self._at_stride(read_json(self.workspace.root / _COSTS / self._file(bundle, point, paced)), point)
-        except InputError:
-            return None
+        noted = self.workspace.recall(_COSTS, self._key(bundle, point, paced))
+        return self._at_stride(noted, point) if noted else None
 
-    def take(self, bundle: str, point: Point, paced: bool = False) -> Cost:
+    def take(self, model: Bundle, point: Point, paced: bool = False) -> Cost:
+        bundle = model.folder.relative_to(self.workspace.root).as_posix()
         if cost := self.known(bundle, point, paced):
             return cost
-        model, target = Bundle.open(self.workspace.root / bundle), on_engine(self.target, point.knobs["provider"])
+        target = on_engine(self.target, point.knobs["provider"])
         plan = self._full if paced else self._quick
         plan = replace(plan, threads=point.knobs["threads"], stride_s=point.stride_s)
         result = profile_model(self.workspace, model, target, plan)
@@ -48,16 +46,16 @@ class Costs:
         if "power" in draw:  # what the board and its sensors draw between predictions
             result["standing_w"] = 1 / draw["battery"]["hours"] if "battery" in draw else draw["power"]["idle_w"]
         result.pop("battery", None)
-        write_json(self.workspace.folder(_COSTS) / self._file(bundle, point, paced), result)
+        self.workspace.note(_COSTS, self._key(bundle, point, paced), result)
         return self._at_stride(result, point)
 
     def forget(self, bundle: str, point: Point) -> None:
         for paced in (False, True):
-            (self.workspace.root / _COSTS / self._file(bundle, point, paced)).unlink(missing_ok=True)
+            (self.workspace.root / _COSTS / f"{self._key(bundle, point, paced)}.json").unlink(missing_ok=True)
 
-    def _file(self, bundle: str, point: Point, paced: bool) -> str:
+    def _key(self, bundle: str, point: Point, paced: bool) -> str:
         engine = [point.knobs["provider"], point.knobs["threads"]]
-        return f"{key_of(self._conditions, bundle, engine, paced and point.stride_s)}.json"
+        return key_of(self._conditions, bundle, engine, paced and point.stride_s)
 
     @staticmethod
     def _at_stride(result: Cost, point: Point) -> Cost:
@@ -76,5 +74,5 @@ class Costs:
 
     def _evidence(self) -> list[str]:
         """An estimate is made again once the device has been measured."""
-        folders = self.workspace.entries(MEASUREMENTS)
-        return sorted(path.name for path in folders if read_json(path / RECORD_FILE)["target"] == self.target.name)
+        targets = self.workspace.readable(MEASUREMENTS, lambda own: (own.name, read_json(own / RECORD_FILE)["target"]))
+        return sorted(name for name, target in targets if target == self.target.name)

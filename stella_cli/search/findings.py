@@ -11,7 +11,7 @@ from stella_cli.search.bench import Bench, Result
 from stella_cli.search.choice import pareto
 from stella_cli.search.space import Point
 from stella_cli.search.titles import Titles
-from stella_cli.workspace import Workspace, key_of, read_json, write_json
+from stella_cli.workspace import Workspace, key_of, read_json
 
 Document = dict[str, Any]
 _FINDINGS = "findings"
@@ -112,7 +112,7 @@ def _schemes(points: Sequence[Point]) -> list[str]:
 def store(workspace: Workspace, document: Document) -> Document:
     name = key_of(document)
     document = {"search": name} | document
-    write_json(workspace.folder(_FINDINGS) / f"{name}.json", document)
+    workspace.note(_FINDINGS, name, document)
     return document
 
 

@@ -1,11 +1,9 @@
 """Choosing or rebuilding a bundle for a target. Loads torch only when something must be built."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stella_cli.artifacts import BUNDLES, RUNS
 from stella_cli.compiling.compiler import Compiler, publish
 from stella_cli.compiling.loadable import nearest_schemes
 from stella_cli.compiling.schemes import MAX_DROP, Request
@@ -14,7 +12,7 @@ from stella_cli.profiling.model_file import ModelFile
 from stella_cli.progress import log
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import InputError
-from stella_cli.training.runs import Run
+from stella_cli.training.runs import Run, run_behind
 from stella_cli.workspace import Workspace
 
 
@@ -52,11 +50,8 @@ def substitute(workspace: Workspace, bundle: Bundle, target: Target, schemes: Se
         if candidate.manifest.quantization["gate_passed"]:
             break
         log.info("As %s it loses more accuracy than the gate allows.", scheme)
-    newest = {folder: folder.stat().st_mtime for folder in workspace.entries(BUNDLES)[:1]}
-    built = publish(workspace, candidate, manifest.stride_s, run)
-    for folder, moment in newest.items():  # asking about one device must not change what the next command picks
-        if folder != built.folder:
-            os.utime(built.folder, (moment - 1, moment - 1))
+    # Asking about one device must not change what the next command picks.
+    built = publish(workspace, candidate, manifest.stride_s, run, newest=False)
     change = f"Using {named(built)} instead, built from the same run for {target.name}."
     log.info("%s", change)
     return Fitted(built, bundle, f"{problem} {change}")
@@ -66,13 +61,12 @@ def run_of(workspace: Workspace, bundle: Bundle, problem: str) -> Run:
     """The run that a bundle was built from; `problem` says why it is needed."""
     if bundle.manifest.model.get("random_weights"):
         raise InputError(f"{problem} It has random weights.", "Time another with `stella profile --random-weights`.")
-    folder = next((run for run in workspace.entries(RUNS) if run.name == bundle.manifest.run), None)
-    if folder is None:
+    if (run := run_behind(workspace, bundle)) is None:
         raise InputError(
             f"{problem} Its run, {bundle.manifest.run}, is not in {workspace.root}.",
             "Give the --workspace where it was trained.",
         )
-    return Run.open(folder)
+    return run
 
 
 def named(bundle: Bundle) -> str:

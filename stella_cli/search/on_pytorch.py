@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from stella_cli.artifacts import find_bundle
-from stella_cli.compiling.untrained import Untrained
+from stella_cli.compiling.untrained import UNTRAINED, Untrained
 from stella_cli.config.target import Target
 from stella_cli.profiling.model_file import ModelFile
 from stella_cli.profiling.plan import Plan
@@ -59,6 +59,8 @@ class OnPyTorch:
             fitted = substitute(self.workspace, bundle, self.local, self.schemes, problem)
         elif not bundle.manifest.model.get("random_weights"):
             run_of(self.workspace, bundle, f"PyTorch needs the weights behind {named(bundle)}.")
+        elif bundle.folder.resolve().parent != self.workspace.root / UNTRAINED:  # it could name any backbone
+            raise InputError(f"{bundle.folder} has random weights from elsewhere.", "Use --random-weights instead.")
         return dataclasses.replace(ModelFile.open(self.workspace, fitted.bundle), origin=fitted.facts)
 
     def untrained(self, point: Untrained, scheme: str | None) -> ModelFile:

@@ -18,10 +18,10 @@ from stella_cli.search.choice import ANY, Goal, choose, why_lost, within_noise
 from stella_cli.search.findings import Document, detail, findings, row, store
 from stella_cli.search.limits import TIMED, Check
 from stella_cli.search.screen import Screen
-from stella_cli.search.space import FAMILIES, LINEAR, Knobs, Point, around, points
+from stella_cli.search.space import FAMILIES, LINEAR, Knobs, Point, around, on_engine, points
 from stella_cli.search.titles import Titles
-from stella_cli.training.runs import PROFILE_FILE, Run
-from stella_cli.workspace import key_of, read_json, write_json
+from stella_cli.training.runs import Run
+from stella_cli.workspace import key_of
 
 _SEARCHED = "cache/searched"
 _MODEL_SHARE = 0.6  # of the budget, at most, for training one model
@@ -97,8 +97,7 @@ def _search(bench: Bench, screen: Screen, goal: Goal, started: float, budget_s: 
     name = key_of(
         [bench.trials.key(point.profile) for point in usable[:1]], [p.key for p in usable], bench.setting.target
     )
-    marker = workspace.root / _SEARCHED / f"{name}.json"
-    earlier: Document = read_json(marker) if marker.exists() else {"budget_s": 0, "kept_out": {}}
+    earlier: Document = workspace.recall(_SEARCHED, name) or {"budget_s": 0, "kept_out": {}}
     spent = earlier["budget_s"] >= budget_s
     floors = [(point, earlier["kept_out"][point.key]) for point in usable if point.key in earlier["kept_out"]]
     settled = spent and all(bench.result(point) or screen.breaks(point, floor) for point, floor in floors)
@@ -114,8 +113,7 @@ def _search(bench: Bench, screen: Screen, goal: Goal, started: float, budget_s: 
     Explorer(bench, screen, goal, deadline).explore(more_openings=not settled)
     screen.allowed(bench.usable())
     kept_out = {key: floor for key, floor in screen.kept_out.items() if not spent or key in earlier["kept_out"]}
-    record = {"budget_s": max(budget_s, earlier["budget_s"]), "kept_out": kept_out}
-    write_json(workspace.folder(_SEARCHED) / marker.name, record)
+    workspace.note(_SEARCHED, name, {"budget_s": max(budget_s, earlier["budget_s"]), "kept_out": kept_out})
     return True
 
 
@@ -145,13 +143,8 @@ def _why_unfinished(bench: Bench, screen: Screen, point: Point) -> str:
 
 def _answer(bench: Bench, goal: Goal, winner: Result) -> Document:
     workspace, titles = bench.setting.workspace, Titles(bench.points)
-    run = Run.open(workspace.root / RUNS / winner.trial.run)
-    # Later commands take the newest run, and look for its recordings where they are now.
-    latest = run.profile.model_copy(update={part: getattr(winner.point.profile, part) for part in ("data", "window")})
-    write_json(run.folder / PROFILE_FILE, latest.model_dump(mode="json"))
-    run.folder.touch()
-    candidate = Bundle.open(workspace.root / str(winner.trial.bundle))
-    bundle = publish(workspace, candidate, winner.point.stride_s, replace(run, profile=latest))
+    run = Run.open(workspace.root / RUNS / winner.trial.run).made_newest(winner.point.profile)
+    bundle = publish(workspace, bench.trials.bundle(winner.trial), winner.point.stride_s, run)
     own, published = row(bench, titles, winner), describe(bundle)
     return {
         **(winner.paced or winner.cost),
@@ -168,7 +161,7 @@ def _answer(bench: Bench, goal: Goal, winner: Result) -> Document:
 
 
 def _deploy_command(setting: Setting, bundle: Bundle, point: Point) -> str:
-    target, plan = setting.target, setting.plan
+    target, plan, provider = setting.target, setting.plan, point.knobs["provider"]
     words = ["stella", "deploy", str(bundle.folder)]
     if target.name != "local":
         words += ["--target", setting.target_typed or target.name]
@@ -177,6 +170,7 @@ def _deploy_command(setting: Setting, bundle: Bundle, point: Point) -> str:
         if target.is_local and not plan.host
         else ["--host", str(plan.host or "ssh://USER@DEVICE")]
     )
+    words += ["--provider", provider] if on_engine(target, provider) != target else []
     words += ["--python", plan.python] if plan.python else []
     words += ["--allow-fallback"] if plan.allow_fallback else []
     return shlex.join(words + (["--threads", str(point.knobs["threads"])] if point.knobs["threads"] else []))

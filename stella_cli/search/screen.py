@@ -79,8 +79,8 @@ class Screen:
         workspace = bench.setting.workspace
         untrained = Untrained(workspace, lightest.profile, bench.trials.data(lightest.profile).signature)
         for point in model:
-            bundle = untrained.bundle(point.scheme, bench.setting.target).folder.relative_to(workspace.root)
-            self._probes.append((Point(lightest.profile, point.knobs), bench.costs.take(bundle.as_posix(), point)))
+            cost = bench.costs.take(untrained.bundle(point.scheme, bench.setting.target), point)
+            self._probes.append((Point(lightest.profile, point.knobs), cost))
 
     def _values(self, point: Point) -> int:
         signature = self.bench.trials.data(point.profile).signature

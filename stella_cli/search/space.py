@@ -174,7 +174,7 @@ def _schemes(given: Sequence[str] | None, target: Target, uses_llm: bool, search
     if given:
         schemes = [Request(scheme if uses_llm else scheme.removesuffix("-llm")).scheme for scheme in given]
         for scheme in schemes:
-            require_scheme(scheme, target)
+            require_scheme(scheme, target, uses_llm)
         return schemes
     usable = nearest_schemes(default_scheme(target, uses_llm), target, uses_llm)
     if not search:

@@ -1,17 +1,16 @@
 """`evaluate --stream`: the bundle that a run or bundle stands for, and the labelled timelines to play to it."""
 
 import dataclasses
-import os
-import time
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from stella_cli.artifacts import BUNDLES, RUNS, find_bundle
+from stella_cli.artifacts import BUNDLES, find_bundle
 from stella_cli.compiling.compiler import Compiler
 from stella_cli.compiling.schemes import Request
 from stella_cli.config.data import DataSpec
+from stella_cli.config.strict import shipped
 from stella_cli.config.target import load_target
 from stella_cli.data.corpus import Bouts, Corpus, load_corpus
 from stella_cli.data.cutting import spans
@@ -25,7 +24,7 @@ from stella_cli.runtime.decisions import Rules
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.stream import Stream
 from stella_cli.training.evaluation import names_a_run
-from stella_cli.training.runs import Run, find_run
+from stella_cli.training.runs import Run, find_run, run_behind
 from stella_cli.training.stream_scores import Timeline, stream_scores
 from stella_cli.training.train import train
 from stella_cli.workspace import Workspace
@@ -73,10 +72,10 @@ def _bundle_and_run(workspace: Workspace, reference: str | None) -> tuple[Bundle
     """A run is streamed as its newest bundle, or else as an fp32 file."""
     if reference is not None and not names_a_run(workspace, reference):
         bundle = find_bundle(workspace, reference)
-        return bundle, next((Run.open(run) for run in workspace.entries(RUNS) if run.name == bundle.manifest.run), None)
+        return bundle, run_behind(workspace, bundle)
     run = find_run(workspace, reference)
-    for bundle in map(Bundle.open, workspace.entries(BUNDLES)):
-        if bundle.manifest.run == run.id and bundle.manifest.quantization.get("gate_passed", True):
+    for bundle in workspace.readable(BUNDLES, Bundle.open):
+        if bundle.manifest.run == run.id and bundle.manifest.gate_passed:
             return bundle, run
     return Compiler(workspace, run).candidate(Request(), load_target()), run
 
@@ -87,11 +86,9 @@ def _trained_without(workspace: Workspace, run: Run, like: Bundle, label: str) -
     if same_text(label) not in map(same_text, run.signature.labels):
         raise InputError(f"The model has no label {label!r}.", f"Choose from: {listed(run.signature.labels, 40)}.")
     sources = [label, *(raw for raw, name in run.profile.data.labels.items() if same_text(name) == same_text(label))]
-    newest = workspace.entries(RUNS)[:1]
-    reduced = train(workspace, run.profile.changed({"data.labels": dict.fromkeys(sources, "")}))
-    for folder in newest:  # an experiment must not become what the next command picks
-        os.utime(folder, ns=(time.time_ns(),) * 2)  # `touch` uses a clock that is too coarse for this
-    return Compiler(workspace, reduced).candidate(Request(like.manifest.scheme), load_target(like.manifest.target))
+    reduced = train(workspace, run.profile.changed({"data.labels": dict.fromkeys(sources, "")}), newest=False)
+    target = load_target(like.manifest.target if like.manifest.target in shipped("targets") else None)
+    return Compiler(workspace, reduced).candidate(Request(like.manifest.scheme), target)
 
 
 def _timelines(

@@ -5,24 +5,25 @@ A trial has met training and validation data only. Reading finished ones needs n
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
 from stella_cli.artifacts import RUNS
-from stella_cli.compiling.compiler import Compiler
-from stella_cli.compiling.schemes import Request
+from stella_cli.compiling.compiler import Compiler, predicted
+from stella_cli.compiling.schemes import Request, compiled_for
 from stella_cli.config.profile import Profile
 from stella_cli.config.target import Target
 from stella_cli.data.prepare import Prepared, prepare
 from stella_cli.models.backbone_source import pinned
-from stella_cli.runtime.errors import InputError, StellaError
+from stella_cli.runtime.bundle import Bundle
+from stella_cli.runtime.errors import StellaError
+from stella_cli.runtime.integrity import Damaged
 from stella_cli.search.space import is_aligned
-from stella_cli.training.runs import VALIDATION_FILE, Run
+from stella_cli.training.runs import Run
 from stella_cli.training.train import first_stage, train, work_key
-from stella_cli.workspace import Workspace, key_of, read_json, write_json
+from stella_cli.workspace import Workspace, key_of
 
 TRIALS = "trials"
 
@@ -30,6 +31,7 @@ TRIALS = "trials"
 @dataclass(frozen=True)
 class Trial:
     run: str
+    weights_sha256: str  # the run's, which may differ once it has been repaired
     scheme: str | None  # None for the trained model itself
     bundle: str | None  # from the workspace's root
     predicted: list[int]  # the label of each validation window
@@ -85,20 +87,20 @@ def _steps(workspace: Workspace, job: Job, data: Prepared, device: str) -> Itera
     started = time.monotonic()
     run = Run.open(workspace.root / RUNS / job.run) if job.run else train(workspace, job.profile, device, data)
 
-    def trial(scores: np.ndarray, least_s: float = 0, **facts: Any) -> Trial:
+    def trial(labels: list[int], least_s: float = 0, **facts: Any) -> Trial:
         seconds = round(max(least_s, time.monotonic() - started), 2)
-        return Trial(run.id, predicted=scores.argmax(1).tolist(), seconds=seconds, hurried=hurried, **facts)
+        return Trial(run.id, weights, predicted=labels, seconds=seconds, hurried=hurried, **facts)
 
-    hurried = run.record["hurried"]
+    weights, hurried = run.record["weights_sha256"], run.record["hurried"]
     if not job.run:
         own = {"scheme": None, "bundle": None, "validation": run.record["validation"]}
-        yield trial(run.validation_scores(), run.record["seconds"], **own)
+        yield trial(run.validation_scores().argmax(1).tolist(), run.record["seconds"], **own)
     compiler = Compiler(workspace, _RunInHand(run.folder, run.profile, run.signature, run.record, data))
     for scheme in job.schemes:
         started = time.monotonic()
         bundle = compiler.candidate(Request(scheme), job.target)
         yield trial(
-            np.load(bundle.folder / VALIDATION_FILE),
+            predicted(bundle),
             scheme=scheme,
             bundle=bundle.folder.relative_to(workspace.root).as_posix(),
             validation=bundle.manifest.accuracy["validation"],
@@ -129,7 +131,8 @@ class Trials:
         self._data: dict[str, Prepared] = {}
         self._keys: dict[int, tuple[Profile, str]] = {}
         self._found: dict[str, Trial] = {}
-        self._target_key = key_of(target.model_dump())
+        self._runs: dict[str, Run] = {}
+        self._target_key = compiled_for(target)
         self.runner: Runner = Here(workspace, device)
         if cluster:
             from stella_cli.search.cluster import Cluster
@@ -159,6 +162,13 @@ class Trials:
             trained = self.find(profile)
             return trained and self._read(key_of(trained.run, scheme, self._target_key))
         return self._read(self.key(profile)) or self._read(key_of(self.key(profile), profile.recipe.budget))
+
+    def bundle(self, trial: Trial) -> Bundle:
+        """A compiled trial's file, which is built again if it has been damaged."""
+        assert trial.bundle and trial.scheme
+        with suppress(Damaged):
+            return Bundle.verified(self.workspace.root / trial.bundle)
+        return Compiler(self.workspace, self._runs[trial.run]).candidate(Request(trial.scheme), self.target)
 
     def fetch_backbones(self, profiles: Iterable[Profile]) -> None:
         """So that one which cannot be had is named before anything is trained."""
@@ -198,18 +208,15 @@ class Trials:
                 key = key_of(outcome.run, outcome.scheme, self._target_key)
             else:
                 key = key_of(model, job.profile.recipe.budget) if outcome.hurried else model
-            write_json(self.workspace.folder(TRIALS) / f"{key}.json", asdict(outcome))
+            self.workspace.note(TRIALS, key, asdict(outcome))
             self.fresh += 1
 
     def _read(self, key: str) -> Trial | None:
-        """A trial whose record is damaged, or whose files were deleted, counts as not done."""
-        if key not in self._found:
-            root = self.workspace.root
-            try:
-                trial = Trial(**read_json(root / TRIALS / f"{key}.json"))
-            except (InputError, TypeError):
-                return None
-            if not ((root / RUNS / trial.run).is_dir() and (root / (trial.bundle or "")).is_dir()):
-                return None
-            self._found[key] = trial
-        return self._found[key]
+        """A trial whose record or run is damaged, or whose files were deleted, counts as not done."""
+        if key not in self._found and (noted := self.workspace.recall(TRIALS, key)):
+            with suppress(Damaged, TypeError):
+                trial, root = Trial(**noted), self.workspace.root
+                run = self._runs[trial.run] = self._runs.get(trial.run) or Run.verified(root / RUNS / trial.run)
+                if run.record["weights_sha256"] == trial.weights_sha256 and (root / (trial.bundle or "")).is_dir():
+                    self._found[key] = trial
+        return self._found.get(key)

@@ -1,6 +1,7 @@
 """The state of a stage in training, and its copy on disk."""
 
 import json
+import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -45,17 +46,21 @@ class TrainingState:
         for index, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
         with replacing(path) as draft:
-            contiguous = {name: value.contiguous() for name, value in tensors.items()}
-            draft.write_bytes(save(contiguous, {"position": json.dumps(asdict(self.position))}))
+            tensors = {name: value.cpu().contiguous() for name, value in tensors.items()}
+            position = json.dumps(asdict(self.position))
+            draft.write_bytes(save(tensors, {"position": position, "checksum": _checksum(position, tensors)}))
 
     def resume(self, path: Path) -> None:
         if not path.exists():
             return
         try:
             with safe_open(path, "pt") as file:
-                position = Position(**json.loads(file.metadata()["position"]))
+                facts = file.metadata() or {}
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except SafetensorError:
+            whole = facts["checksum"] == _checksum(facts["position"], tensors)
+        except (SafetensorError, KeyError):
+            whole = False
+        if not whole:
             log.warning("The checkpoint is damaged, so this stage starts again.")
             return
         moments: dict[int, dict[str, Tensor]] = {}
@@ -69,5 +74,15 @@ class TrainingState:
                 index, moment = name.split("/")
                 moments.setdefault(int(index), {})[moment] = value
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
-        self.position = position
-        log.info("Resuming from step %d.", position.step)
+        self.position = Position(**json.loads(facts["position"]))
+        log.info("Resuming from step %d.", self.position.step)
+
+
+def _checksum(position: str, tensors: dict[str, Tensor]) -> str:
+    """safetensors checks a file's layout, but not its numbers."""
+    crc = zlib.crc32(position.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(
+            tensors[name].detach().reshape(-1).view(torch.uint8).numpy().data, zlib.crc32(name.encode(), crc)
+        )
+    return f"{crc:08x}"

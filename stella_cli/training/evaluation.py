@@ -17,7 +17,7 @@ from stella_cli.runtime.engines import open_engine
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.memory import run_in_order
 from stella_cli.training.metrics import breakdown
-from stella_cli.training.runs import RECORD_FILE, Run, find_run
+from stella_cli.training.runs import RECORD_FILE, Run, find_run, run_behind
 from stella_cli.workspace import Workspace, key_of
 
 _BATCH = 32
@@ -79,7 +79,7 @@ def evaluate_bundle(workspace: Workspace, bundle: Bundle, data: DataSpec | None 
         return breakdown(windows, graph_outputs(bundle.model_path, windows, f"Scoring {name}"), manifest.labels)
 
     facts = {"run": manifest.run, "bundle": str(bundle.folder), "model": manifest.scheme, "labels": manifest.labels}
-    run = next((Run.open(folder) for folder in workspace.entries(RUNS) if folder.name == manifest.run), None)
+    run = run_behind(workspace, bundle)
     if data is not None:
         own = {name: getattr(manifest, name) for name in Signature.model_fields if name != "devices"}
         windows = _other_windows(workspace, Signature(**own, devices=()), run, data)

@@ -1,6 +1,7 @@
 """A run: trained weights and the record of what made them. Loads without torch."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,21 @@ import numpy as np
 
 from stella_cli.artifacts import RECORD_FILE, RUNS, find_entry, read_record
 from stella_cli.config.data import DataSpec
+from stella_cli.config.model import ModelSpec
 from stella_cli.config.profile import Profile
 from stella_cli.data.prepare import Prepared, Signature, prepare
 from stella_cli.progress import log
+from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import InputError
+from stella_cli.runtime.integrity import Damaged, require_own
 from stella_cli.training.personal import windows as personal_windows
-from stella_cli.workspace import Workspace, read_json
+from stella_cli.workspace import Workspace, damaged, read_json, require_unchanged, write_json
 
 PROFILE_FILE = "profile.json"  # apart from the record, since the stride and the data's path can change later
 WEIGHTS_FILE = "weights.safetensors"
 VALIDATION_FILE = "validation-scores.npy"
 PERSONAL_PARTS = ("train", "validation", "test")  # a personal run holds these windows itself, as PART.npz
+RECORDED_FILE = "recorded.npz"  # and all of the wearer's, for the next personalization to add to
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,30 @@ class Run:
     profile: Profile
     signature: Signature
     record: dict[str, Any]
+    withheld: Path | None = field(default=None, kw_only=True)  # recordings that a run from elsewhere points to
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
         record = read_record(folder)
+        for path in folder.iterdir():
+            require_own(path)
         profile = Profile.checked(read_json(folder / PROFILE_FILE), str(folder / PROFILE_FILE))
         return cls(folder, profile, Signature.checked(record["signature"], str(folder / RECORD_FILE)), record)
+
+    @classmethod
+    def verified(cls, folder: Path) -> "Run":
+        """Opened, with every one of its files checked at once."""
+        run = cls.open(folder)
+        require_unchanged(folder / WEIGHTS_FILE, run.record["weights_sha256"])
+        run.validation_scores()
+        for path in run.window_files:
+            personal_windows.load(path)
+        return run
+
+    @property
+    def window_files(self) -> list[Path]:
+        names = [*(f"{part}.npz" for part in PERSONAL_PARTS), RECORDED_FILE]
+        return [self.folder / name for name in names if self.is_personal]
 
     @property
     def id(self) -> str:
@@ -48,13 +71,23 @@ class Run:
 
     def validation_scores(self) -> np.ndarray:
         """The fp32 model's answers, which every bundle is compared with."""
+        if "validation_sha256" in self.record:
+            require_unchanged(self.folder / VALIDATION_FILE, self.record["validation_sha256"])
         try:
             return np.load(self.folder / VALIDATION_FILE)
-        except (ValueError, EOFError) as error:
+        except (ValueError, EOFError) as error:  # such as a pickle, which is never loaded
             raise self.damaged(VALIDATION_FILE) from error
 
-    def damaged(self, file: str) -> InputError:
-        return InputError(f"{self.folder / file} is damaged.", f"Delete {self.folder} and train again.")
+    def damaged(self, file: str) -> Damaged:
+        return damaged(self.folder / file)
+
+    def made_newest(self, asked: Profile) -> "Run":
+        """Later commands now pick this run, and take the stride and the recordings' place from `asked`."""
+        latest = asked.model_copy(update={"model": self.profile.model, "recipe": self.profile.recipe})
+        if latest != self.profile:
+            write_json(self.folder / PROFILE_FILE, latest.model_dump(mode="json"))
+        self.folder.touch()
+        return replace(self, profile=latest)
 
     def reading(self, data: DataSpec) -> DataSpec:
         """Other files are read as the run's own were, except where `data` says otherwise."""
@@ -63,8 +96,10 @@ class Run:
     def data(self, workspace: Workspace) -> Prepared:
         """The windows that it was trained and validated on."""
         if self.is_personal:
-            train, validation, test = (personal_windows.load(self.folder / f"{part}.npz") for part in PERSONAL_PARTS)
+            train, validation, test = map(personal_windows.load, self.window_files[: len(PERSONAL_PARTS)])
             return Prepared(self.signature, train, validation, test, self.record["data"], self.record["held_out"])
+        if self.withheld:
+            raise _leads_outside(self, f"its recordings are {self.withheld}")
         prepared = prepare(self.profile, workspace)
         if prepared.fingerprint != self.record["data"]:
             raise InputError(
@@ -78,9 +113,33 @@ def find_run(workspace: Workspace, reference: str | None = None) -> Run:
     """A run by path, id or the start of an id; by default the newest."""
     if reference is not None:
         given = Path(reference)
-        return Run.open(given if (given / RECORD_FILE).is_file() else find_entry(workspace, RUNS, reference))
+        run = Run.open(given if (given / RECORD_FILE).is_file() else find_entry(workspace, RUNS, reference))
+        return run if run.folder.parent.resolve() == (workspace.root / RUNS).resolve() else _confined(run)
     for folder in workspace.entries(RUNS):
         run = Run.open(folder)
         log.info("Using the newest run, %s (%s, %s).", run.id, run.profile.name, run.title)
         return run
     raise InputError(f"There is no run in {workspace.root}.", "Run `stella train` first.")
+
+
+def run_behind(workspace: Workspace, bundle: Bundle) -> Run | None:
+    """The run that a bundle was built from, if the workspace holds it."""
+    folder = workspace.root / RUNS / bundle.manifest.run
+    return Run.open(folder) if bundle.manifest.run and folder.is_dir() else None
+
+
+def _confined(run: Run) -> Run:
+    """A run from outside the workspace may be anyone's, so no path or download that it names is followed."""
+    spec, data = run.profile.model, run.profile.data
+    usual = spec.backbone == ModelSpec().backbone and re.fullmatch("[0-9a-f]{40}", spec.revision or "")
+    if spec.uses_llm and not usual:
+        raise _leads_outside(run, f"its backbone is {spec.backbone}")
+    profile = run.profile.model_copy(update={"data": data.model_copy(update={"path": None})})
+    return replace(run, profile=profile, withheld=data.path)
+
+
+def _leads_outside(run: Run, how: str) -> InputError:
+    return InputError(
+        f"{run.folder} is not in this workspace, so nothing outside it is read, and {how}.",
+        "If you trust it, give the --workspace that it lies in, or copy it into this one's `runs` folder.",
+    )

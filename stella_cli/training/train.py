@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,8 @@ from stella_cli.models.backbone_source import pinned
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.evaluation import evaluate_run
-from stella_cli.training.runs import PROFILE_FILE, Run, find_run
-from stella_cli.workspace import Workspace, key_of, read_json, write_json
+from stella_cli.training.runs import Run, find_run
+from stella_cli.workspace import Workspace, key_of
 
 TOWER_SHARE = 0.5  # of the budget, at most, for the first of two stages
 UNHURRIED = "cache/unhurried"  # points to runs that no budget cut short: they answer for every budget
@@ -28,16 +27,12 @@ def train(
     started = time.monotonic()
     data = data or prepare(profile, workspace)
     before_download = time.monotonic()
-    profile = profile.model_copy(update={"model": pinned(profile.model)})
-    started += time.monotonic() - before_download
-    if profile.model.has_memory:
-        profile = _stepping_by_window(profile, data)
-    teacher = _teacher(workspace, profile, data)
-    if teacher:
-        profile = profile.changed({"recipe.teacher": teacher.id})
+    profile, teacher = _settled(workspace, profile, data)
+    started += since(before_download)
     work = work_key(profile, data)
+    run_id = _run_id(workspace, work, profile.recipe.budget)
 
-    def build(draft: Path, run_id: str) -> None:
+    def build(draft: Path) -> None:
         parent, spent_earlier = teacher, 0.0
         if profile.model.uses_llm and profile.recipe.two_stage:
             parent = train(workspace, first_stage(profile), device, data, newest=False)
@@ -54,13 +49,10 @@ def train(
         if not newest:  # or an interrupted second stage would leave its first as the default
             os.utime(draft, (0, 0))
 
-    run = _finished_or_built(workspace, work, key_of(work, profile.recipe.budget), build)
-    latest = profile.model_copy(update={"recipe": run.profile.recipe})
-    if newest and latest != run.profile:
-        write_json(run.folder / PROFILE_FILE, latest.model_dump(mode="json"))
-    if newest:
-        run.folder.touch()
-    return Run.open(run.folder)
+    run = workspace.opened(RUNS, run_id, build, Run.verified, resumable=True)
+    if not run.record["hurried"] and workspace.recall(UNHURRIED, work) != {"run": run.id}:
+        workspace.note(UNHURRIED, work, {"run": run.id})
+    return run.made_newest(profile) if newest else run
 
 
 def first_stage(profile: Profile) -> Profile:
@@ -73,14 +65,23 @@ def since(moment: float) -> float:
     return time.monotonic() - moment
 
 
-def _finished_or_built(workspace: Workspace, work: str, run_id: str, build: Callable[[Path, str], None]) -> Run:
-    pointer = workspace.root / UNHURRIED / f"{work}.json"
-    if pointer.exists() and (workspace.root / RUNS / read_json(pointer)).is_dir():
-        run_id = read_json(pointer)
-    run = Run.open(workspace.entry(RUNS, run_id, lambda draft: build(draft, run_id), resumable=True))
-    if not run.record["hurried"] and not pointer.exists():
-        write_json(workspace.folder(UNHURRIED) / pointer.name, run.id)
-    return run
+def run_id_for(workspace: Workspace, profile: Profile, data: Prepared) -> str:
+    """The run that `train` would find, or else make."""
+    return _run_id(workspace, work_key(_settled(workspace, profile, data)[0], data), profile.recipe.budget)
+
+
+def _run_id(workspace: Workspace, work: str, budget_s: float) -> str:
+    noted = workspace.recall(UNHURRIED, work, ["run"])
+    return noted["run"] if noted and (workspace.root / RUNS / noted["run"]).is_dir() else key_of(work, budget_s)
+
+
+def _settled(workspace: Workspace, profile: Profile, data: Prepared) -> tuple[Profile, Run | None]:
+    """The profile as its run stores it, and its teacher."""
+    profile = profile.model_copy(update={"model": pinned(profile.model)})
+    if profile.model.has_memory:
+        profile = _stepping_by_window(profile, data)
+    teacher = _teacher(workspace, profile, data)
+    return profile.changed({"recipe.teacher": teacher.id}) if teacher else profile, teacher
 
 
 def work_key(profile: Profile, data: Prepared) -> str:

@@ -1,5 +1,9 @@
+import itertools
 import json
+import os
+import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -7,7 +11,7 @@ from hypothesis import strategies as st
 
 from stella_cli.config import quantities
 from stella_cli.runtime.errors import InputError
-from stella_cli.workspace import Workspace
+from stella_cli.workspace import Damaged, Workspace, read_json, write_json
 
 
 def test_a_failed_build_leaves_nothing_and_a_finished_one_is_kept(workspace):
@@ -74,20 +78,53 @@ def test_any_text_gives_a_finite_amount_or_a_value_error(text):
             assert "write it like" in str(error)
 
 
-@pytest.mark.parametrize("content", ["", "{}", "[1]", "7"])
-def test_a_damaged_marker_never_costs_the_workspace(workspace, content):
-    marker = workspace.folder() / "workspace.json"
-    marker.write_text(content)
-    with pytest.raises(InputError) as refused:
-        Workspace.open()
-    assert refused.value.next_step == f"Delete {marker} and run again."
+@pytest.mark.parametrize("content", ["", "{}", "[1]", "7", '{"format": "1"}'])
+def test_a_damaged_marker_or_lock_never_costs_the_workspace(workspace, content):
+    workspace.remembered("things", "a", lambda: [1])
+    (workspace.root / "workspace.json").write_text(content)
+    (workspace.root / "locks/machine.db").write_text(content * 999)
+    with Workspace.open().machine(alone=True):
+        assert workspace.remembered("things", "a", lambda: [2]) == [1]
+    assert read_json(workspace.root / "workspace.json") == {"format": 1}
 
 
-def test_a_damaged_run_is_named_and_a_damaged_lock_too(stella, workspace):
+def test_a_damaged_run_is_named(stella, workspace):
     (workspace.folder("runs", "0123456789ab") / "run.json").write_text('{"format": 1}')
     listed, evaluated = stella("runs"), stella("evaluate")
     assert (listed.code, "lacks 'id'" in listed.err) == (0, True)
-    assert (evaluated.code, f"Delete {workspace.root}/runs/0123456789ab and" in evaluated.err) == (2, True)
-    (workspace.folder("locks") / "machine.db").write_text("not a database, though it is long enough to be one" * 9)
-    with pytest.raises(InputError, match="as a lock"), workspace.machine():
-        pass
+    assert (evaluated.code, "runs/0123456789ab/run.json is damaged" in evaluated.err) == (2, True)
+
+
+def test_no_flipped_bit_changes_what_is_read(tmp_path):
+    document = {"f1": 0.935, "labels": ["é", "walk"], "nested": {"n": [1, 2]}}
+    write_json(path := tmp_path / "result.json", document)
+    whole = path.read_bytes()
+    for place, bit in itertools.product(range(len(whole)), (1, 2, 32, 128)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        with suppress(Damaged):
+            assert document.items() <= read_json(path).items()
+    path.write_bytes(whole.replace(b"\n", b"\r\n"))
+    assert read_json(path) == document
+    path.write_text(re.sub(r'"\w{8}",', "null,", whole.decode(), count=1).replace("935", "5"))
+    assert read_json(path)["f1"] == 0.5
+
+
+def test_a_repair_keeps_what_else_the_entry_holds_and_its_place_in_the_list(workspace):
+    for key in "ab":
+        workspace.remembered("things", key, lambda: {"n": 1})
+    (workspace.root / "things/a/enrolled").write_text("mine")
+    (workspace.root / "things/a/result.json").unlink()
+    os.utime(workspace.root / "things/a", (0, 0))
+    assert workspace.remembered("things", "a", lambda: {"n": 2}) == {"n": 2}
+    assert (workspace.root / "things/a/enrolled").read_text() == "mine"
+    assert [folder.name for folder in workspace.entries("things")] == ["b", "a"]
+
+
+def test_drafts_of_killed_commands_are_cleared_and_those_in_use_are_not(workspace):
+    workspace.folder("partial", "scratch", "things-abandoned")
+
+    def build(draft):
+        workspace.remembered("things", "inner", lambda: 1)
+        assert list(draft.parent.iterdir()) == [draft]
+
+    workspace.entry("things", "outer", build)

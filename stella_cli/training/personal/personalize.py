@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -76,6 +77,10 @@ def _one_task(title: str) -> Iterator[None]:
             progress.log.setLevel(level)
 
 
+class _NotAdopted(Exception):
+    """Carries the outcome of an attempt that must leave no run."""
+
+
 class _Work:
     def __init__(self, workspace: Workspace, wearer: Wearer, options: Options, deadline: float) -> None:
         self.workspace, self.wearer, self.options, self.deadline = workspace, wearer, options, deadline
@@ -109,17 +114,20 @@ class _Work:
 
     def kept(self) -> tuple[dict[str, Any], Run]:
         """The outcome on the split by time, and the run to use, which becomes the newest."""
-        folder = self.workspace.root / RUNS / self.key
-        if not folder.is_dir():
+
+        def build(draft: Path) -> None:
             session = self.session
             with _one_task("Personalizing on the split by time"):
                 outcome = session.attempt(self.by_time, _FIRST_SHARE * self.left_s, for_use=True)
                 if not outcome["adopted"]:
-                    return outcome, self.wearer.earlier or self.wearer.population
-                write = functools.partial(session.write, run_id=self.key, parts=self.by_time, outcome=outcome)
-                self.workspace.entry(RUNS, self.key, write, private=True)
-        folder.touch()
-        run = Run.open(folder)
+                    raise _NotAdopted(outcome)
+                session.write(draft, self.key, self.by_time, outcome)
+
+        try:
+            run = self.workspace.opened(RUNS, self.key, build, Run.verified, private=True)
+        except _NotAdopted as refused:
+            return refused.args[0], self.wearer.earlier or self.wearer.population
+        run.folder.touch()
         return run.record["personal"]["outcome"], run
 
     def random_split(self) -> dict[str, Any]:

@@ -18,9 +18,9 @@ from stella_cli.training.personal import tuning
 from stella_cli.training.personal.model import shaped_like
 from stella_cli.training.personal.options import Options
 from stella_cli.training.personal.retrieval import retrieval_table
-from stella_cli.training.personal.wearer import RECORDED_FILE, Wearer
+from stella_cli.training.personal.wearer import Wearer
 from stella_cli.training.personal.windows import Split, cropped, digests, load, packed, sample_by_label, save, split
-from stella_cli.training.runs import PERSONAL_PARTS
+from stella_cli.training.runs import PERSONAL_PARTS, RECORDED_FILE
 from stella_cli.training.stages import write_run
 from stella_cli.workspace import Workspace
 

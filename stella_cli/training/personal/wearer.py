@@ -16,10 +16,8 @@ from stella_cli.runtime.bundle import MANIFEST_FILE
 from stella_cli.runtime.channels import listed
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.personal import windows as personal_windows
-from stella_cli.training.runs import Run, find_run
+from stella_cli.training.runs import RECORDED_FILE, WEIGHTS_FILE, Run, find_run
 from stella_cli.workspace import Workspace, read_json
-
-RECORDED_FILE = "recorded.npz"  # all of the wearer's windows, for the next personalization to add to
 
 
 @dataclass(frozen=True)
@@ -65,9 +63,8 @@ def _chosen(subjects: list[str], wanted: str | None, data: DataSpec) -> str:
 
 
 def _population_of(workspace: Workspace, run: Run) -> Run:
-    for runs in (workspace.root / RUNS, run.folder.parent):
-        if (folder := runs / run.record["parent"]).is_dir():
-            return Run.open(folder)
+    if (folder := workspace.root / RUNS / run.record["parent"]).is_dir():
+        return Run.open(folder)
     raise InputError(
         f"The population run of {run.id}, {run.record['parent']}, is not in {workspace.root}.",
         "Give the --workspace where it was trained.",
@@ -78,17 +75,20 @@ def erase(workspace: Workspace, run: Run) -> dict[str, Any]:
     """Remove a personal run, and every bundle in the workspace that was built from it."""
     if not run.is_personal:
         raise InputError(f"Run {run.id} is not personal, so it is left alone.", "`stella runs` marks those that are.")
-    built = [(kind, folder) for kind in (BUNDLES, CANDIDATES) for folder in workspace.entries(kind)]
-    built = [(kind, folder) for kind, folder in built if _run_of(folder) == run.id]
+    built = [
+        (kind, folder)
+        for kind in (BUNDLES, CANDIDATES)
+        for folder, parent in workspace.readable(
+            kind, lambda own: (own, read_json(own / MANIFEST_FILE, ["run"])["run"])
+        )
+        if parent == run.id
+    ]
     for kind, folder in built:
         workspace.discard(kind, folder.name)
-    shutil.rmtree(run.folder)
+    for path in (*run.window_files, run.folder / WEIGHTS_FILE):  # the record goes last, so this can be run again
+        path.unlink(missing_ok=True)
+    if run.folder.resolve() == workspace.root / RUNS / run.folder.name:
+        workspace.discard(RUNS, run.folder.name)
+    else:
+        shutil.rmtree(run.folder)
     return {"erased": run.id, "bundles": [folder.name for kind, folder in built if kind == BUNDLES]}
-
-
-def _run_of(bundle: Path) -> str | None:
-    try:
-        return read_json(bundle / MANIFEST_FILE).get("run")
-    except InputError as error:
-        log.warning("%s", error)
-        return None

@@ -1,14 +1,14 @@
 """A wearer's windows: dividing them, and keeping them apart from the recordings that they came from."""
 
 import hashlib
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from stella_cli.data.windows import Windows
-from stella_cli.runtime.errors import InputError
+from stella_cli.runtime.knowledge import UNREADABLE_NPZ
+from stella_cli.workspace import damaged
 
 CONTEXT_SHARE, HELD_BACK_SHARE = 0.2, 0.16  # of what is not for testing: 10% and 8% of all, in the paper's split
 _ARRAYS = ("samples", "length", "starts", "labels", "subjects", "stretches")
@@ -99,8 +99,8 @@ def save(path: Path, windows: Windows) -> None:
 
 def load(path: Path) -> Windows:
     try:
-        with np.load(path) as file:
+        with path.open("rb") as handle, np.load(handle) as file:
             samples, length, *columns = (file[name] for name in _ARRAYS)
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is missing or damaged.", f"Delete {path.parent} and personalize again.") from error
+    except UNREADABLE_NPZ as error:
+        raise damaged(path) from error
     return Windows(samples, int(length), *columns)
