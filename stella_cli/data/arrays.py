@@ -35,7 +35,7 @@ def _load(member: Member) -> np.ndarray:
         ) from error
 
 
-def read_npy(member: Member, members: list[Member], names: Sequence[str]) -> Iterator[Recording]:
+def read_npy(member: Member, by_path: dict[str, Member], names: Sequence[str]) -> Iterator[Recording]:
     """`X.npy` is [windows, samples, channels] or [rows, channels], with a `Y.npy` and `pid.npy` entry for each."""
     role = _ROLE.fullmatch(member.path.stem)
     if role and role[1].lower() in _COMPANIONS:
@@ -47,7 +47,7 @@ def read_npy(member: Member, members: list[Member], names: Sequence[str]) -> Ite
         x = x.swapaxes(-1, -2)
     x = np.ascontiguousarray(x, dtype=np.float32)
     labels, subjects = (
-        _companion(member, f"{stem}{role[2]}" if role else "", members, len(x)) for stem in ("y", "pid")
+        _companion(member, f"{stem}{role[2]}" if role else "", by_path, len(x)) for stem in ("y", "pid")
     )
     channels = _names(x.shape[-1], names, member)
     changes = [row for row in range(1, len(x)) if subjects[row] != subjects[row - 1]]
@@ -62,9 +62,8 @@ def read_npy(member: Member, members: list[Member], names: Sequence[str]) -> Ite
         yield recording
 
 
-def _companion(x: Member, stem: str, members: list[Member], count: int) -> list[str]:
-    path = str(x.path.with_name(f"{stem}.npy")).lower()
-    member = next((member for member in members if str(member).lower() == path), None)
+def _companion(x: Member, stem: str, by_path: dict[str, Member], count: int) -> list[str]:
+    member = by_path.get(str(x.path.with_name(f"{stem}.npy")).lower())
     if member is None:
         return [""] * count
     entries = _load(member)

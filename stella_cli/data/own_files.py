@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatch
 
 import numpy as np
@@ -17,7 +18,7 @@ from stella_cli.data.recording import MOST_CHANNELS, Recording, same_text
 from stella_cli.data.scenarios import SCENARIO_FILE
 from stella_cli.data.sidecars import Sidecar, read_sidecar
 from stella_cli.data.source import Member
-from stella_cli.data.tables import PARQUET, TableReader, head
+from stella_cli.data.tables import PARQUET, TableReader
 from stella_cli.progress import log, task
 from stella_cli.runtime.channels import STANDARD_GRAVITY, listed, meaning, plain, triples
 from stella_cli.runtime.columns import Plan, make_plan, with_units
@@ -31,7 +32,7 @@ _UNREAD = (".xlsx", ".xls", ".ods", ".gz", ".bz2", ".xz", ".7z", ".rar", ".tar",
 _PROSE = re.compile(r"read_?me|licen[cs]e|changelog|sha\d+|md5", re.IGNORECASE)
 _APP_DETAILS = re.compile(r"(.*/)?(meta/\w+|Metadata|Annotation)\.csv", re.IGNORECASE)
 _FORMATS = "stella reads CSV and other text tables, Parquet, .npy, UEA .ts and Edge Impulse files (docs/data.md)."
-_SLOW_BYTES = 30_000_000
+_SLOW_BYTES, _SLOW_FILES = 30_000_000, 500
 
 
 def read_own_files(members: list[Member], spec: DataSpec, labelled: bool = True) -> list[Recording]:
@@ -77,36 +78,36 @@ def _label(recordings: list[Recording], sidecars: list[Sidecar], spec: DataSpec)
 
 def read_streams(members: list[Member], spec: DataSpec, split_captures: bool = False) -> list[Recording]:
     """Each file's recordings, before the files of different sensors are joined."""
-    hints = spec.hints()
+    hints, by_path = spec.hints(), {str(member).lower(): member for member in members}
     plans: dict[Member, Plan] = {}
     streams: list[Recording] = []
     refusals: dict[Member, InputError] = {}
     with TableReader.open() as reader:
-        for member in members:
-            if _APP_DETAILS.fullmatch(str(member)) and len(members) > 1:
-                continue
-            try:
-                if member.suffix in _ARRAYS:
-                    streams += [_hinted(stream, spec) for stream in _read_array(member, members, spec)]
-                else:
-                    sensor = paths.sensor_and_rest(member.path)[0]
-                    plans[member] = make_plan(reader.layout(member, spec.columns), str(member), hints, sensor)
-            except NoTable as error:
-                refusals[member] = error
+        with _bar("Looking at each file", len(members), _SLOW_FILES) as update:
+            for number, member in enumerate(members):
+                update(number)
+                if _APP_DETAILS.fullmatch(str(member)) and len(members) > 1:
+                    continue
+                try:
+                    if member.suffix in _ARRAYS:
+                        streams += [_hinted(stream, spec) for stream in _read_array(member, by_path, spec)]
+                    else:
+                        sensor = paths.sensor_and_rest(member.path)[0]
+                        plans[member] = make_plan(reader.layout(member, spec.columns), str(member), hints, sensor)
+                except NoTable as error:
+                    refusals[member] = error
         chosen = _with_motion(plans, spec)
-        total = sum(member.size for member in chosen)
-        with task("Reading", total) if total > _SLOW_BYTES else nullcontext(lambda done: None) as update:
-            done = 0
-            for member, plan in chosen.items():
-                plan.check()
-                if len(plan.channels) > MOST_CHANNELS:
-                    raise InputError(f"{member} has more than {MOST_CHANNELS} channels.", "Give a row per sample.")
-                table = reader.read(member, plan)
+        for member, plan in chosen.items():
+            plan.check()
+            if len(plan.channels) > MOST_CHANNELS:
+                raise InputError(f"{member} has more than {MOST_CHANNELS} channels.", "Give a row per sample.")
+        slow_bytes = _SLOW_BYTES * (len(chosen) <= _SLOW_FILES)
+        with _bar("Reading", sum(member.size for member in chosen), slow_bytes) as update:
+            for (member, plan), table in zip(chosen.items(), reader.read(chosen, update), strict=True):
                 for stream in recordings_of(table, plan, member.path, split_captures):
                     streams.append(
-                        _sensor_logger(stream, members, spec) if plan.dialect.name == SENSOR_LOGGER else stream
+                        _sensor_logger(stream, by_path, spec) if plan.dialect.name == SENSOR_LOGGER else stream
                     )
-                update(done := done + member.size)
     if not streams:
         if refusals:
             raise next(iter(refusals.values()))
@@ -121,9 +122,13 @@ def read_streams(members: list[Member], spec: DataSpec, split_captures: bool = F
     return streams
 
 
-def _read_array(member: Member, members: list[Member], spec: DataSpec) -> Iterable[Recording]:
+def _bar(title: str, total: int, slow: int) -> AbstractContextManager[Callable[..., None]]:
+    return task(title, total) if total > slow else nullcontext(lambda done: None)
+
+
+def _read_array(member: Member, by_path: dict[str, Member], spec: DataSpec) -> Iterable[Recording]:
     if member.suffix == ".npy":
-        return arrays.read_npy(member, members, spec.columns)
+        return arrays.read_npy(member, by_path, spec.columns)
     return arrays.read_ts(member, spec.columns) if member.suffix == ".ts" else [arrays.read_edge_impulse(member)]
 
 
@@ -147,7 +152,7 @@ def _with_motion(plans: dict[Member, Plan], spec: DataSpec) -> dict[Member, Plan
         member: plan
         for member, plan in plans.items()
         if plan.channels
-        and not (plan.dialect.skip and re.search(plan.dialect.skip, member.path.name) and plans.keys() - {member})
+        and not (plan.dialect.skip and re.search(plan.dialect.skip, member.path.name) and len(plans) > 1)
     }
     wanted = {
         member: plan
@@ -157,14 +162,14 @@ def _with_motion(plans: dict[Member, Plan], spec: DataSpec) -> dict[Member, Plan
     return wanted or plans
 
 
-def _sensor_logger(stream: Recording, members: list[Member], spec: DataSpec) -> Recording:
+def _sensor_logger(stream: Recording, by_path: dict[str, Member], spec: DataSpec) -> Recording:
     """What the app's columns mean depends on the file and on a setting; its UNITS.md has the facts."""
     path = stream.files[0]
     columns = triples(stream.channels).get(("", "acc")) if path.stem == "Accelerometer" else None
     if columns and np.linalg.norm(np.nanmean(stream.values[:100, columns], axis=0)) < STANDARD_GRAVITY / 2:
         stream.channels = tuple(name.replace("acc", "linear_acc") for name in stream.channels)
-    details = next((member for member in members if member.path == path.with_name("Metadata.csv")), None)
-    settings = next(csv.DictReader(head(details, 2)), {}) if details else {}
+    details = by_path.get(str(path.with_name("Metadata.csv")).lower())
+    settings = next(csv.DictReader(details.head(2)), {}) if details else {}
     standard = settings.get("standardisation") == "true"
     if "rotationratex" in map(plain, stream.channels):
         units = {"linear_acc": "m/s^2" if standard else "g"}
@@ -177,12 +182,14 @@ def join_files(streams: list[Recording]) -> list[Recording]:
     """Files are one recording if their paths differ only in the sensor, or in where on the body it sat."""
     by_folder = {dialect.name for dialect in DIALECTS if dialect.folder_is_recording}
     groups: dict[tuple, list[Recording]] = {}
+    neighbours = Counter(stream.files[0].parent for stream in streams)
     for stream in streams:
         path = stream.files[0]
         sensor, rest = paths.sensor_and_rest(path)
         if stream.format in by_folder and (sensor or path.stem in ("Headphone", "WristMotion")):
             key: object = path.parent
-            stream = stream if sensor else _placed(stream, streams)
+            if not sensor and neighbours[path.parent] > 1:  # an earbud's or a watch's, beside the phone's
+                stream = prefixed(stream, path.stem.removesuffix("Motion"))
         else:
             key = tuple(rest) if sensor else path
         groups.setdefault((key, same_text(stream.subject), stream.take), []).append(stream)
@@ -195,13 +202,6 @@ def join_files(streams: list[Recording]) -> list[Recording]:
                 raise
             log.warning("%s Left out.", error.cause)
     return _join_places(recordings)
-
-
-def _placed(stream: Recording, streams: list[Recording]) -> Recording:
-    """An earbud's or a watch's channels need a prefix where the phone was recorded too."""
-    path = stream.files[0]
-    alone = all(other.files[0].parent != path.parent for other in streams if other is not stream)
-    return stream if alone else prefixed(stream, path.stem.removesuffix("Motion"))
 
 
 def _join_places(recordings: list[Recording]) -> list[Recording]:

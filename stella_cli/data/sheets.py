@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from stella_cli.data.source import Member
-from stella_cli.data.tables import head
 from stella_cli.runtime.channels import plain
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import HEAD_LINES
@@ -36,7 +35,7 @@ def read_sheet(
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Each filled row's place, for messages, and its cells. `columns` gives each column's other names."""
     require_file(path)
-    lines = head(Member(PurePosixPath(path), 0, lambda: path.open("rb")), MOST_ROWS + 1)
+    lines = Member(PurePosixPath(path), 0, lambda: path.open("rb")).head(MOST_ROWS + 1)
     if len(lines) > MOST_ROWS:
         raise InputError(f"{path} has more than {MOST_ROWS:,} rows.", "Keep only the videos that you need.")
     skipped, separator, header, places = _header(path, lines, columns, required)

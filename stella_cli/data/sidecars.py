@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from stella_cli.data.source import Member
-from stella_cli.data.tables import head
 from stella_cli.progress import log
 from stella_cli.runtime import roles
 from stella_cli.runtime.channels import conversion, meaning, plain, quantity_of, unit_named, words
@@ -51,7 +50,7 @@ def read_sidecar(member: Member, others: set[str], rename: dict[str, str]) -> Si
     if member.path.name == "info.labels":
         return _edge_impulse(member)
     renamed = {plain(old): new for old, new in rename.items()}
-    for skipped, line in enumerate(lines := head(member, 12)):
+    for skipped, line in enumerate(lines := member.head(12)):
         layout = Layout(max(",;\t|", key=line.count), decimal_comma=True)
         names = [renamed.get(plain(name), name.strip()) for name in layout.cells(line)]
         if len(names) > 64 or sum(bool(meaning(name).axis) for name in names) > 2:
@@ -86,7 +85,7 @@ def _role(name: str) -> str:
 
 
 def _table(member: Member, skipped: int, layout: Layout, names: list[str], columns: dict[str, int]) -> Sidecar:
-    lines = head(member, _MOST_ROWS + 1)
+    lines = member.head(_MOST_ROWS + 1)
     if len(lines) > _MOST_ROWS:
         raise InputError(f"{member} has more than {_MOST_ROWS:,} rows.", "Put the labels in a column of the data.")
     calendar, notes, model_labelled = Calendar(), [], 0

@@ -1,6 +1,9 @@
 """The files behind `--data`, whether it is one file, a folder or a zip. A zip's own names never reach the disk."""
 
 import hashlib
+import io
+import itertools
+import os
 import shutil
 import tempfile
 import zipfile
@@ -14,12 +17,14 @@ from typing import IO
 
 from stella_cli.data.recording import natural
 from stella_cli.runtime.errors import InputError
+from stella_cli.runtime.layout import HEAD_LINES, LONGEST_LINE
 
 MOST_FILES = 200_000
 MOST_BYTES = 64 * 10**9  # of one file, and of all that an archive expands to
 MOST_EXPANSION = 200  # times an archive's own size; recordings reach about 20
 _FREELY_EXPANDED_BYTES = 200 * 10**6
 _MOST_NESTING = 2
+_OUR_FILES = ("workspace.json", "model.onnx")  # their folders are never recordings
 _DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 
@@ -49,6 +54,19 @@ class Member:
         with self.open() as stream:
             return stream.read(most)
 
+    @contextmanager
+    def text(self) -> Iterator[IO[str]]:
+        with self.open() as stream:
+            yield io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+
+    def head(self, count: int = HEAD_LINES) -> list[str]:
+        with self.text() as text:
+            return list(itertools.islice(iter(lambda: text.readline(LONGEST_LINE), ""), count))
+
+    def copy_to(self, file: Path) -> None:
+        with self.open() as stream, file.open("wb") as copy:
+            shutil.copyfileobj(stream, copy, 1 << 20)
+
     def sha256(self) -> str:
         with self.open() as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
@@ -59,36 +77,35 @@ class Member:
             yield self.file
             return
         with tempfile.TemporaryDirectory(prefix="stella-") as folder:
-            copy = Path(folder) / "member"
-            with self.open() as stream, copy.open("wb") as out:
-                shutil.copyfileobj(stream, out, 1 << 20)
+            self.copy_to(copy := Path(folder) / "member")
             yield copy
 
 
-def files_under(path: Path) -> list[Path]:
+def files_under(path: Path) -> list[tuple[str, os.stat_result]]:
+    """Each file's path and status. Paths stay text, since pathlib would cost more than the system calls."""
     if not path.exists():
         raise InputError(f"{path} does not exist.", "Give a file, a folder or a zip of recordings.")
     if not path.is_dir():
-        return [path]
-    files: list[Path] = []
-    pending, seen = [path], set()
+        return [(str(path), path.stat())]
+    files: list[tuple[str, os.stat_result]] = []
+    pending, seen = [(str(path), path.stat())], set()
     while pending:
-        folder = pending.pop()
-        if folder.resolve() in seen or _is_ours(folder):
+        folder, status = pending.pop()
+        children = [child for child in os.scandir(folder) if not _is_hidden(child.name)]
+        if (status.st_dev, status.st_ino) in seen or any(child.name in _OUR_FILES for child in children):
             continue
-        seen.add(folder.resolve())
-        for child in folder.iterdir():
-            if not _is_hidden(child.name) and (child.is_dir() or child.is_file()):
-                (pending if child.is_dir() else files).append(child)
+        seen.add((status.st_dev, status.st_ino))
+        for child in children:
+            if child.is_dir() or child.is_file():
+                (pending if child.is_dir() else files).append((child.path, child.stat()))
         if len(files) > MOST_FILES:
             raise InputError(f"{path} holds more than {MOST_FILES:,} files.", "Give the folder of the recordings.")
-    return sorted(files, key=lambda file: natural(str(file)))
+    return files
 
 
 def stamp(path: Path) -> list[tuple[str, int, int, int]]:
     """Changes whenever a file does, without reading any."""
-    statuses = ((file, file.stat()) for file in files_under(path))
-    return [(str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns) for file, status in statuses]
+    return sorted((file, own.st_size, own.st_mtime_ns, own.st_ctime_ns) for file, own in files_under(path))
 
 
 @contextmanager
@@ -96,10 +113,9 @@ def open_source(path: Path) -> Iterator[list[Member]]:
     root = path if path.is_dir() else path.parent
     with ExitStack() as stack:
         members = []
-        for file in files_under(path):
-            member = Member(
-                PurePosixPath(file.relative_to(root)), file.stat().st_size, partial(_open_binary, file), file
-            )
+        for name, status in sorted(files_under(path), key=lambda found: natural(found[0])):
+            file = Path(name)
+            member = Member(PurePosixPath(file.relative_to(root)), status.st_size, partial(file.open, "rb"), file)
             if member.size > MOST_BYTES:
                 raise InputError(f"{file} is larger than {MOST_BYTES // 10**9} GB.", "Split it into several files.")
             if member.suffix == ".zip":
@@ -143,16 +159,8 @@ def _unzipped(
     return members
 
 
-def _open_binary(file: Path) -> IO[bytes]:
-    return file.open("rb")
-
-
 def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
-
-
-def _is_ours(folder: Path) -> bool:
-    return (folder / "workspace.json").is_file() or (folder / "model.onnx").is_file()
 
 
 def _damaged(member: Member, error: Exception) -> InputError:

@@ -45,6 +45,7 @@ class Rows:
         return f"try_cast({cell} as double)"
 
     def query(self, source: str, torn: str) -> str:
+        """Text is null except where it changes, or where another of the source's files begins."""
         plan = self.plan
         fields = {f"v{column}": f"try_cast({self._number(f'c{column}')} as float)" for column in plan.channels}
         texts = {}
@@ -61,9 +62,11 @@ class Rows:
         elif plan.clock is not None:
             fields["ticks"] = self._number(f"c{plan.clock}")
         inner = [f"coalesce({sql}, 'nan') as {name}" for name, sql in fields.items()]
-        inner += [f"{sql} as {name}" for name, sql in texts.items()] + [f"{torn} as torn"]
-        changes = [f"if({name} is distinct from lag({name}) over (), {name}, null) as {name}" for name in texts]
-        return f"select {', '.join([*fields, 'torn', *changes])} from (select {', '.join(inner)} from {source})"
+        inner += [f"{sql} as {name}" for name, sql in texts.items()] + [f"{torn} as torn", "file_index"]
+        same = "file_index = lag(file_index) over ()"
+        changes = [f"if({same} and {name} = lag({name}) over (), null, {name}) as {name}" for name in texts]
+        outer = [*fields, "torn", "file_index", *changes]
+        return f"select {', '.join(outer)} from (select {', '.join(inner)} from {source})"
 
     def add(self, block: dict[str, Any], source: str, torn: str) -> None:
         plan = self.plan

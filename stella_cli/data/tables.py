@@ -3,14 +3,14 @@
 import csv
 import io
 import itertools
-import shutil
 import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -20,28 +20,38 @@ from stella_cli.data.table_rows import JOINER, Rows, Table
 from stella_cli.runtime.columns import Plan
 from stella_cli.runtime.engines import usable_cores
 from stella_cli.runtime.errors import InputError
-from stella_cli.runtime.layout import HEAD_LINES, LONGEST_LINE, Layout, NoTable, find_layout
+from stella_cli.runtime.layout import LONGEST_LINE, Layout, NoTable, find_layout
 
 PARQUET = (".parquet", ".pq")
 _WORKERS = min(usable_cores(), 4)
 _BLOCK_CHARACTERS = 8_000_000
 _BLOCK_CELLS = 4_000_000
+_BATCH_BYTES, _BATCH_FILES = 1_000_000, 200  # a query costs as much as parsing 200 kB, so small files share one
+
+Answer = dict[str, Any]
 
 
-@contextmanager
-def _text(member: Member) -> Iterator[IO[str]]:
-    with member.open() as stream:
-        yield io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+@dataclass(frozen=True)
+class _Block:
+    """Some rows of a table, in a scratch file: DuckDB takes a path as a pattern, so it is only given ours."""
 
+    rows: Rows
+    file: Path
+    form: str  # how SQL reads it, with {files} to fill in
+    torn: str  # what is true of a row that is torn
+    size: float  # bytes of the member
+    frees_file: bool = True
+    shares_query: bool = True
 
-def head(member: Member, count: int = HEAD_LINES) -> list[str]:
-    with _text(member) as text:
-        return list(itertools.islice(iter(lambda: text.readline(LONGEST_LINE), ""), count))
+    def source(self, files: Iterable[Path]) -> str:
+        quoted = ("'" + str(file).replace("'", "''") + "'" for file in files)
+        return self.form.replace("{files}", f"[{', '.join(quoted)}]")
 
 
 class TableReader:
     def __init__(self, scratch: Path, sql: duckdb.DuckDBPyConnection, pool: ThreadPoolExecutor) -> None:
-        self._scratch, self._sql, self._pool = scratch, sql, pool
+        self._sql, self._pool = sql, pool
+        self._scratch_files = (scratch / str(number) for number in itertools.count())
 
     @classmethod
     @contextmanager
@@ -56,96 +66,132 @@ class TableReader:
 
     def layout(self, member: Member, names: tuple[str, ...]) -> Layout:
         if member.suffix not in PARQUET:
-            return find_layout(head(member), str(member), names)
-        with self._parquet(member):
-            found = self._sql.execute("select columns(*)::varchar from parquet limit 64")
+            return find_layout(member.head(), str(member), names)
+        member.copy_to(file := next(self._scratch_files))
+        with _refusing(str(member), file):
+            found = self._sql.execute("select columns(*)::varchar from read_parquet(?) limit 64", [str(file)])
             rows = [[cell or "" for cell in row] for row in found.fetchall()]
             own_names = [column[0] for column in found.description]
+        file.unlink()
         if not rows:
             raise NoTable(f"{member} has no rows.", "Export it again.")
         if names and len(names) != len(own_names):
             raise InputError(f"{member} has {len(own_names)} columns, not {len(names)}.", "Correct --columns.")
         return Layout(",", names=list(names or own_names), rows=rows)
 
-    @contextmanager
-    def _parquet(self, member: Member) -> Iterator[None]:
-        """DuckDB takes a path as a pattern, so it is only ever given one of ours."""
-        file = self._scratch / "parquet"
-        with member.open() as stream, file.open("wb") as copy:
-            shutil.copyfileobj(stream, copy, 1 << 20)
+    def read(self, plans: dict[Member, Plan], report_bytes: Callable[[float], None]) -> Iterator[Table]:
+        """Each member's table, in order."""
+        begun: deque[Rows] = deque()
+
+        def blocks() -> Iterator[_Block]:
+            for member, plan in plans.items():
+                begun.append(rows := Rows(self._sql, plan))
+                yield from (self._parquet_blocks if member.suffix in PARQUET else self._text_blocks)(member, rows)
+
+        done = 0.0
+        for block, answer in self._answers(blocks()):
+            while begun[0] is not block.rows:
+                yield begun.popleft().table()
+            with _refusing(block.rows.plan.origin, block.file):
+                block.rows.add(answer, block.source([block.file]), block.torn)
+            if block.frees_file:
+                block.file.unlink()
+            report_bytes(done := done + block.size)
+        while begun:
+            yield begun.popleft().table()
+
+    def _answers(self, blocks: Iterator[_Block]) -> Iterator[tuple[_Block, Answer]]:
+        """A few queries at once, taken in order."""
+        pending: deque[tuple[list[_Block], Future[list[Answer]]]] = deque()
+        for batch in itertools.chain(_batches(blocks), [None]):
+            if batch:
+                pending.append((batch, self._pool.submit(self._fetch, batch)))
+            while len(pending) > (_WORKERS if batch else 0):
+                oldest, answers = pending.popleft()
+                yield from zip(oldest, answers.result(), strict=True)
+
+    def _fetch(self, batch: list[_Block]) -> list[Answer]:
+        first = batch[0]
         try:
-            self._sql.read_parquet(str(file)).create_view("parquet")
-            yield
-        except duckdb.Error as error:
-            reason = str(error).splitlines()[0].replace(str(file), str(member))
-            raise InputError(f"{member} cannot be read as Parquet ({reason}).", "Export it again.") from error
+            with _refusing(first.rows.plan.origin, first.file), self._sql.cursor() as cursor:
+                cursor.execute("set enable_progress_bar = false")
+                query = first.rows.query(first.source(block.file for block in batch), first.torn)
+                columns = cursor.execute(query).fetchnumpy()
+        except InputError:
+            if len(batch) == 1:
+                raise
+            return [answer for block in batch for answer in self._fetch([block])]  # to name the file at fault
+        edges = np.searchsorted(columns.pop("file_index"), np.arange(len(batch) + 1, dtype=np.uint64))
+        return [{name: cells[a:b] for name, cells in columns.items()} for a, b in itertools.pairwise(edges)]
 
-    def read(self, member: Member, plan: Plan) -> Table:
-        rows = Rows(self._sql, plan)
-        columns = [f"c{column}" for column in range(len(plan.layout.names))]
-        if member.suffix in PARQUET:
-            with self._parquet(member):
-                (count,) = self._sql.execute("select count(*) from parquet").fetchall()[0]
-                size, names = _BLOCK_CELLS // len(columns) + 1, ", ".join(columns)
-                blocks = (
-                    f"(from parquet limit {size} offset {first}) as block({names})" for first in range(0, count, size)
-                )
-                self._parse(blocks, "false", rows)
-            return rows.table()
-        try:
-            torn = f"c{plan.width - 1} is null or coalesce(trim(more), '') <> ''"
-            self._parse(self._csv_sources(member, rows, [*columns, "more"]), torn, rows)
-        except duckdb.Error as error:
-            reason = str(error).splitlines()[0]
-            raise InputError(f"{member} cannot be read as a table ({reason}).", "Export it again.") from error
-        return rows.table()
+    def _parquet_blocks(self, member: Member, rows: Rows) -> Iterator[_Block]:
+        member.copy_to(file := next(self._scratch_files))
+        with _refusing(str(member), file):
+            (count,) = self._sql.execute("select count(*) from read_parquet(?)", [str(file)]).fetchall()[0]
+        names = _column_names(rows.plan)
+        firsts = range(0, count, _BLOCK_CELLS // len(names) + 1)
+        for first in firsts:
+            cells = f"select *, 0::ubigint from read_parquet({{files}}) limit {firsts.step} offset {first}"
+            form = f"({cells}) as block({', '.join(names)}, file_index)"
+            yield _Block(rows, file, form, "false", member.size / len(firsts), first == firsts[-1], shares_query=False)
 
-    def _parse(self, sources: Iterator[str], torn: str, rows: Rows) -> None:
-        """A few blocks at once, taken in order."""
-        pending: deque[tuple[str, Future]] = deque()
-        for source in itertools.chain(sources, [None]):
-            if source:
-                pending.append((source, self._pool.submit(self._fetch, rows.query(source, torn))))
-            while len(pending) > (_WORKERS if source else 0):
-                oldest, block = pending.popleft()
-                rows.add(block.result(), oldest, torn)
-
-    def _fetch(self, query: str) -> dict[str, Any]:
-        with self._sql.cursor() as cursor:
-            cursor.execute("set enable_progress_bar = false")
-            return cursor.execute(query).fetchnumpy()
-
-    def _csv_sources(self, member: Member, rows: Rows, columns: list[str]) -> Iterator[str]:
-        types = ", ".join(f"{column}: 'varchar'" for column in columns)
-        for number, (block, separator) in enumerate(self._blocks(member, rows.plan, rows)):
-            file = self._scratch / str(number % (_WORKERS + 1))
-            file.unlink(missing_ok=True)  # overwriting would make the file system flush it
-            file.write_bytes(block)
-            yield (
-                f"read_csv({_quoted(str(file))}, auto_detect = false, header = false, columns = {{{types}}}, "
-                f"delim = '{separator}', quote = '\"', escape = '\"', new_line = '\\n', nullstr = '{JOINER}', "
-                f"null_padding = true, strict_mode = false, parallel = false, max_line_size = {4 * LONGEST_LINE})"
-            )
-
-    def _blocks(self, member: Member, plan: Plan, rows: Rows) -> Iterator[tuple[bytes, str]]:
-        """Whole lines of plain CSV, and their separator."""
-        layout = plan.layout
-        with _text(member) as text:
-            for _ in range(layout.first_row):
+    def _text_blocks(self, member: Member, rows: Rows) -> Iterator[_Block]:
+        plan = rows.plan
+        types = ", ".join(f"{column}: 'varchar'" for column in (*_column_names(plan), "more"))
+        torn = f"c{plan.width - 1} is null or coalesce(trim(more), '') <> ''"
+        with member.text() as text:
+            for _ in range(plan.layout.first_row):
                 text.readline(LONGEST_LINE)
-            while block := text.read(_BLOCK_CHARACTERS) + text.readline(LONGEST_LINE):
+            while block := text.read(min(_BLOCK_CHARACTERS, member.size + 1)) + text.readline(LONGEST_LINE):
                 if plan.clock is None and member.size < _BLOCK_CHARACTERS and "\n\n" in block:
                     rows.capture_rows = _capture_rows(block)
                 _check_headers(block, plan)
-                encoded = block.replace("\u2212", "-").encode()
-                encoded = encoded.replace(b"\0", b"") if b"\0" in encoded else encoded
-                if layout.is_csv and _quotes_are_plain(encoded, layout.separator):
-                    yield encoded, layout.separator
-                else:
-                    rewritten = io.StringIO()
-                    lines = encoded.decode().split("\n")
-                    csv.writer(rewritten, lineterminator="\n").writerows(map(layout.cells, lines))
-                    yield rewritten.getvalue().encode(), ","
+                lines, separator = _plain_csv(block, plan.layout)
+                (file := next(self._scratch_files)).write_bytes(lines)
+                form = (
+                    f"read_csv({{files}}, auto_detect = false, header = false, columns = {{{types}}}, "
+                    f"delim = '{separator}', quote = '\"', escape = '\"', new_line = '\\n', nullstr = '{JOINER}', "
+                    "null_padding = true, strict_mode = false, parallel = false, hive_partitioning = false, "
+                    f"max_line_size = {4 * LONGEST_LINE})"
+                )
+                yield _Block(rows, file, form, torn, len(block))
+
+
+def _batches(blocks: Iterator[_Block]) -> Iterator[list[_Block]]:
+    """Neighbours that the same query fits."""
+    for _, alike in itertools.groupby(blocks, lambda block: block.rows.query(block.form, block.torn)):
+        batch, size = [], 0.0
+        for block in alike:
+            batch.append(block)
+            if (size := size + block.size) >= _BATCH_BYTES or len(batch) == _BATCH_FILES or not block.shares_query:
+                yield batch
+                batch, size = [], 0.0
+        if batch:
+            yield batch
+
+
+@contextmanager
+def _refusing(origin: str, file: Path) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        reason = str(error).splitlines()[0].replace(str(file), origin)
+        raise InputError(f"{origin} cannot be read as a table ({reason}).", "Export it again.") from error
+
+
+def _column_names(plan: Plan) -> list[str]:
+    return [f"c{column}" for column in range(len(plan.layout.names))]
+
+
+def _plain_csv(block: str, layout: Layout) -> tuple[bytes, str]:
+    """Lines that DuckDB reads as `layout` would, and their separator."""
+    encoded = block.replace("\u2212", "-").encode()
+    encoded = encoded.replace(b"\0", b"") if b"\0" in encoded else encoded
+    if layout.is_csv and _quotes_are_plain(encoded, layout.separator):
+        return encoded, layout.separator
+    rewritten = io.StringIO()
+    csv.writer(rewritten, lineterminator="\n").writerows(map(layout.cells, encoded.decode().split("\n")))
+    return rewritten.getvalue().encode(), ","
 
 
 def _check_headers(block: str, plan: Plan) -> None:
@@ -157,10 +203,6 @@ def _check_headers(block: str, plan: Plan) -> None:
         end = block.find("\n", found) % (len(block) + 1)
         plan.check_header(block[block.rfind("\n", 0, found) + 1 : end])
         found = block.find(name, end)
-
-
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
 
 
 def _quotes_are_plain(block: bytes, separator: str) -> bool:
