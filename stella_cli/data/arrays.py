@@ -9,13 +9,12 @@ from tokenize import TokenError
 import numpy as np
 
 from stella_cli.data.recording import Recording, label_codes
-from stella_cli.data.source import Member
+from stella_cli.data.source import Member, companion_names
 from stella_cli.runtime.channels import AXES, unit_named
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import NoTable
 
-_COMPANIONS = {"y": "labels", "pid": "subjects", "t": "times"}
-_ROLE = re.compile(r"(x|y|pid|t)((?:[_-].*)?)", re.IGNORECASE)
+_COMPANION = re.compile(r"(y|pid|t)([_-].*)?", re.IGNORECASE)  # t holds times, which are not read
 
 
 def _names(count: int, given: Sequence[str], member: Member) -> tuple[str, ...]:
@@ -37,8 +36,7 @@ def _load(member: Member) -> np.ndarray:
 
 def read_npy(member: Member, by_path: dict[str, Member], names: Sequence[str]) -> Iterator[Recording]:
     """`X.npy` is [windows, samples, channels] or [rows, channels], with a `Y.npy` and `pid.npy` entry for each."""
-    role = _ROLE.fullmatch(member.path.stem)
-    if role and role[1].lower() in _COMPANIONS:
+    if _COMPANION.fullmatch(member.path.stem):
         return
     x = _load(member)
     if x.ndim not in (2, 3) or x.dtype.kind not in "fiu" or not x.size:
@@ -46,9 +44,8 @@ def read_npy(member: Member, by_path: dict[str, Member], names: Sequence[str]) -
     if x.shape[-1] > x.shape[-2] and not (names and len(names) == x.shape[-1]):
         x = x.swapaxes(-1, -2)
     x = np.ascontiguousarray(x, dtype=np.float32)
-    labels, subjects = (
-        _companion(member, f"{stem}{role[2]}" if role else "", by_path, len(x)) for stem in ("y", "pid")
-    )
+    companions = [by_path.get(str(member.path.with_name(name)).lower()) for name in companion_names(member.path.name)]
+    labels, subjects = (_entries(companion, member, len(x)) for companion in companions or (None, None))
     channels = _names(x.shape[-1], names, member)
     changes = [row for row in range(1, len(x)) if subjects[row] != subjects[row - 1]]
     edges = list(range(len(x) + 1)) if x.ndim == 3 else [0, *changes, len(x)]
@@ -62,8 +59,7 @@ def read_npy(member: Member, by_path: dict[str, Member], names: Sequence[str]) -
         yield recording
 
 
-def _companion(x: Member, stem: str, by_path: dict[str, Member], count: int) -> list[str]:
-    member = by_path.get(str(x.path.with_name(f"{stem}.npy")).lower())
+def _entries(member: Member | None, x: Member, count: int) -> list[str]:
     if member is None:
         return [""] * count
     entries = _load(member)

@@ -9,18 +9,17 @@ import numpy as np
 
 from stella_cli.config.data import DataSpec
 from stella_cli.data.read import OWN_FILES, read_recordings
-from stella_cli.data.recording import MOST_LABELS, UNLABELLED, Recording, natural, required_rate, same_text
+from stella_cli.data.recording import MOST_LABELS, UNLABELLED, Recording, natural, required_rate, same_text, usual_rate
+from stella_cli.data.scales import check_gravity, drop_wild_values
 from stella_cli.progress import log
 from stella_cli.runtime import channels as names
-from stella_cli.runtime.channels import STANDARD_GRAVITY, listed, meaning
+from stella_cli.runtime.channels import listed, meaning
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.resample import measure_rate
-from stella_cli.runtime.scale import GRAVITY_TOLERANCE
 
 _NO_LABEL = ("", "null", "nan", "na", "n/a", "#n/a", "unlabelled", "unlabeled", "-", "?")
 _SENSOR_ORDER = ("acc", "linear_acc", "gravity", "gyro", "mag", "")
 _SAMPLE_ROWS = 200_000
-_WILD = 1000  # times the 99.9th percentile
 
 
 @dataclass
@@ -47,23 +46,22 @@ def collect(spec: DataSpec) -> Collection:
     ignored = list(dict.fromkeys(name for recording in recordings for name in recording.ignored))
     wanted = _chosen(recordings, spec.channels) if spec.channels else _usual(recordings, reader == OWN_FILES, ignored)
     channels, units = _settle_channels(recordings, wanted)
-    _drop_wild_values(recordings, channels)
-    likely_units = _check_gravity(recordings, channels, units)
+    drop_wild_values(recordings, channels)
+    likely_units = check_gravity(recordings, channels, units)
     return Collection(reader, recordings, channels, units, likely_units, labels, rate_hz, ignored)
 
 
 def _settle_rates(recordings: list[Recording]) -> float:
-    """Give each recording its rate, and return the one that the middle row has."""
+    """Give each recording its rate, and return the usual one."""
     for recording in recordings:
         if recording.times is None:
             required_rate(recording)
         elif recording.rate_hz is None:
             recording.rate_hz = measure_rate(recording.times[:_SAMPLE_ROWS])
-    timed = sorted((recording.rate_hz, len(recording.values)) for recording in recordings if recording.rate_hz)
+    timed = [(recording.rate_hz, len(recording.values)) for recording in recordings if recording.rate_hz]
     if not timed:
         raise InputError(f"{recordings[0].name} has samples from one moment only.", "Give a longer recording.")
-    rates, rows = np.array(timed).T
-    usual = float(f"{rates[np.searchsorted(rows.cumsum(), rows.sum() / 2)]:.3g}")
+    usual = usual_rate(timed)
     for recording in recordings:
         recording.rate_hz = recording.rate_hz or usual
     return usual
@@ -155,68 +153,6 @@ def _settle_channels(recordings: list[Recording], wanted: list[str]) -> tuple[li
             recording.values = mapping.apply(recording.values)
         recording.channels, recording.units = tuple(wanted), tuple(units)
     return wanted, units
-
-
-def _drop_wild_values(recordings: list[Recording], channels: list[str]) -> None:
-    """One garbled number or -9999 marker would set the scale that all the data is normalised by."""
-    step = sum(len(recording.values) for recording in recordings) // _SAMPLE_ROWS + 1
-    sample = np.abs(np.nan_to_num(np.concatenate([recording.values[::step] for recording in recordings]), posinf=0))
-    limits = _WILD * np.quantile(sample, 0.999, axis=0, method="lower").astype(np.float64)
-    limits[limits == 0] = np.inf
-    wild = np.zeros(len(channels), dtype=np.int64)
-    for recording in recordings:
-        for first in range(0, len(recording.values), _SAMPLE_ROWS):
-            block = recording.values[first : first + _SAMPLE_ROWS]
-            if not max(block.max(), -block.min()) <= limits.min():
-                beyond = np.abs(block) > limits
-                block[beyond] = np.nan
-                wild += beyond.sum(axis=0)
-    if wild.any():
-        where = listed([name for name, count in zip(channels, wild, strict=True) if count])
-        log.warning(
-            "%d values of %s are over %d times the usual size; they count as missing.", wild.sum(), where, _WILD
-        )
-
-
-def _check_gravity(recordings: list[Recording], channels: list[str], units: list[str]) -> list[str]:
-    """Gravity is a ruler: it shows recordings on different scales, and the unit where none is stated."""
-    likely = list(units)
-    some = recordings[:: max(1, len(recordings) // 2000)]
-    for (_, sensor), columns in names.triples(channels).items():
-        if sensor not in ("acc", ""):
-            continue
-        levels = {recording.name: level for recording in some if (level := _gravity(recording, list(columns)))}
-        if len(levels) < len(some) / 2:
-            continue
-        low, high = min(levels, key=levels.__getitem__), max(levels, key=levels.__getitem__)
-        known = [level for level in levels.values() if 0.8 < level < 1.25 or 0.8 < level / STANDARD_GRAVITY < 1.25]
-        if known and levels[high] > 1.5 * GRAVITY_TOLERANCE * levels[low] and levels[low] > 0.8:
-            raise InputError(
-                f"Gravity measures {levels[low]:.3g} in {low} and {levels[high]:.3g} in {high}, "
-                "so their units differ (g is 1, m/s^2 is 9.8).",
-                "Convert one of them, or write each file's unit in its header, as in `acc_x (g)`.",
-            )
-        level = float(np.median(list(levels.values())))
-        for unit, size in (("g", 1.0), ("m/s^2", STANDARD_GRAVITY)):
-            if 0.85 < level / size < 1.15 and sensor == "acc":
-                stated = units[columns[0]]
-                if stated not in ("", unit):
-                    log.warning(
-                        "%s is said to be in %s, but gravity measures %.3g.", channels[columns[0]], stated, level
-                    )
-                for column in columns:
-                    likely[column] = units[column] or unit
-    return likely
-
-
-def _gravity(recording: Recording, columns: list[int]) -> float | None:
-    """The size of the steady part of the signal, if there is one."""
-    rows = recording.values[:: max(1, len(recording.values) // 200), columns].astype(np.float64)
-    rows = rows[np.isfinite(rows).all(axis=1)]
-    if not len(rows):
-        return None
-    level = float(np.median(np.linalg.norm(rows, axis=1)))
-    return level if np.linalg.norm(rows.mean(axis=0)) > 0.3 * level else None
 
 
 def _spellings(counts: Counter[str]) -> dict[str, str]:

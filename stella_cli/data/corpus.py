@@ -1,10 +1,9 @@
 """All recordings at one rate, with one set of channels and labels, cached as a file that windows are views of."""
 
+import functools
 import hashlib
-import shutil
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +17,7 @@ from stella_cli.data.source import stamp
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.resample import Resampler
-from stella_cli.workspace import Workspace, file_sha256, key_of, read_json, write_json
+from stella_cli.workspace import Workspace, file_sha256, key_of, read_json, require_unchanged, write_json
 
 _CHUNK_ROWS = 1 << 17
 _DOUBT_STEP = MOST_LABELS + 1
@@ -32,6 +31,8 @@ class Origin:
     subject: str
     part: str
     scenario: str = ""
+    rate_hz: float = 0.0  # as it was read, and so are the rows
+    rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -78,33 +79,36 @@ class Corpus:
 
 
 def load_corpus(spec: DataSpec, rate_hz: float | None, workspace: Workspace) -> Corpus:
+    """At the usual rate of all the recordings, unless one is given."""
     spec = spec.model_copy(update={"path": spec.path or downloaded(spec.reader, workspace)})
-    key = key_of(_reading_code(), spec.model_dump(), spec.path and stamp(spec.path), rate_hz)
-    build = partial(_build, spec, rate_hz)
-    folder = workspace.entry("data", key, build)
-    try:
-        return _open(folder)
-    except (InputError, OSError, ValueError, LookupError, TypeError):
-        log.warning("The cached copy of the recordings is damaged; reading them again.")
-        shutil.rmtree(folder, ignore_errors=True)
-        return _open(workspace.entry("data", key, build))
+    key = key_of(reading_key(spec), rate_hz)
+    return workspace.opened("data", key, functools.partial(_build, spec, rate_hz), _open)
+
+
+def reading_key(spec: DataSpec) -> str:
+    """Changes with whatever could change how `spec` is read: its files, or the code."""
+    return key_of(_reading_code(), spec.model_dump(), spec.path and stamp(spec.path))
 
 
 def _open(folder: Path) -> Corpus:
-    facts = read_json(folder / "corpus.json")
-    if facts["digest"] != _digest(folder):
-        raise ValueError(f"{folder} has changed")
+    facts = read_json(folder / "corpus.json", ["sha256"])
+    digests = facts.pop("sha256")
+    for name, digest in digests.items():
+        _require_whole(folder / name, digest, (folder / name).exists() and (folder / name).stat().st_ctime_ns)
     bouts = Bouts(*np.vstack([np.load(folder / "bouts.npy"), np.load(folder / "doubts.npy")]))
     samples = np.memmap(folder / "samples.f32", np.float32, "r", shape=(bouts.ends[-1], len(facts["channels"])))
+    facts["digest"] = key_of(digests["samples.f32"], digests["bouts.npy"])
     return Corpus(np.asarray(samples), bouts, [Origin(**origin) for origin in facts.pop("recordings")], **facts)
 
 
-def _digest(folder: Path) -> str:
-    return key_of(file_sha256(folder / "samples.f32"), file_sha256(folder / "bouts.npy"))
+@functools.cache
+def _require_whole(file: Path, sha256: str, changed_ns: int) -> None:
+    """A search opens one corpus many times, and need not hash it each time."""
+    require_unchanged(file, sha256)
 
 
+@functools.cache
 def _reading_code() -> str:
-    """A cache made by other reading code is not reused."""
     here = Path(__file__).parent
     runtime = ("channels", "clock", "columns", "dialects", "layout", "resample", "roles")
     files = [*here.rglob("*.py"), *(here.parent / "runtime" / f"{name}.py" for name in runtime)]
@@ -136,13 +140,16 @@ def _build(spec: DataSpec, rate_hz: float | None, folder: Path) -> None:
             if writer.rows == rows_before:
                 log.warning("No row of %s has a value in every channel.", recording.name)
     scenarios = zip(collection.recordings, scenarios_of(collection.recordings, spec.path), strict=True)
-    facts["recordings"] = [asdict(Origin(r.name, r.subject, r.part, scenario)) for r, scenario in scenarios]
+    facts["recordings"] = [
+        vars(Origin(r.name, r.subject, r.part, scenario, r.rate_hz or 0, len(r.values))) for r, scenario in scenarios
+    ]
     if not writer.rows:
         raise InputError(f"No row of {spec.path} has a value in every channel.", "Choose fewer, with data.channels.")
     *columns, doubts = writer.bouts()
     np.save(folder / "bouts.npy", columns)
     np.save(folder / "doubts.npy", doubts)
-    write_json(folder / "corpus.json", facts | {"digest": _digest(folder)})
+    facts["sha256"] = {name: file_sha256(folder / name) for name in ("samples.f32", "bouts.npy", "doubts.npy")}
+    write_json(folder / "corpus.json", facts)
 
 
 class _Writer:
@@ -153,9 +160,7 @@ class _Writer:
         self._beginnings: list[np.ndarray] = []  # columns of (start, label, stretch, recording)
 
     def add(self, recording: Recording, number: int) -> None:
-        if (
-            recording.labels is not None and recording.doubts is not None
-        ):  # they ride on the labels through the resampler
+        if recording.labels is not None and recording.doubts is not None:  # doubts ride through on the labels
             recording = replace(recording, labels=recording.labels + _DOUBT_STEP * recording.doubts.astype(np.int32))
         for begins, samples, labels in resampled(recording, self._rate_hz):
             self._stretch += begins

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from stella_cli.config.profile import Profile, load_profile
 from stella_cli.config.strict import Strict, shipped
 from stella_cli.data.corpus import Bouts, Corpus, load_corpus
 from stella_cli.data.cutting import cut, spans
-from stella_cli.data.recording import UNLABELLED, same_text
-from stella_cli.data.split import fold_count, split, subjects_in
+from stella_cli.data.recording import UNLABELLED, same_text, usual_rate
+from stella_cli.data.split import Split, fold_count, split, subjects_in
 from stella_cli.data.windows import Windows
 from stella_cli.progress import log
 from stella_cli.runtime import channels as names
@@ -78,9 +79,10 @@ def with_data_options(
 
 
 def prepare(profile: Profile, workspace: Workspace) -> Prepared:
-    corpus = load_corpus(profile.data, profile.window.rate, workspace)
-    length, share = _window_rows(profile.window, corpus), profile.window.labelled_share
-    parts = split(corpus, _usable(corpus, length, share), _split_spec(profile, corpus), length)
+    corpus, length, parts = _divided(profile, workspace)
+    share = profile.window.labelled_share
+    if length < _asked_rows(profile.window, corpus):
+        log.info("One label's recordings last %g s at most, so that is the window.", length / corpus.rate_hz)
     train = cut(corpus, parts.train, length, max(1, length // _CROPS_PER_WINDOW), share)
     validation, test = (cut(corpus, bouts, length, length // 2, share) for bouts in (parts.validation, parts.test))
     labels = [corpus.labels[label] for label in np.flatnonzero(np.bincount(train.labels))]
@@ -114,6 +116,30 @@ def prepare(profile: Profile, workspace: Workspace) -> Prepared:
     )
 
 
+def corpus_of(profile: Profile, workspace: Workspace) -> Corpus:
+    """The rows that `prepare` cuts this profile's windows from."""
+    corpus = load_corpus(profile.data, profile.window.rate, workspace)
+    one_rate = profile.window.rate or len({usual_rate([(origin.rate_hz, 1)]) for origin in corpus.recordings}) == 1
+    return corpus if one_rate else _divided(profile, workspace)[0]
+
+
+def _divided(profile: Profile, workspace: Workspace) -> tuple[Corpus, int, Split]:
+    """A first split shows which recordings are for testing. The default rate and window come from the others."""
+    window = profile.window
+    corpus = load_corpus(profile.data, window.rate, workspace)
+    spec = _split_spec(profile, corpus)
+    length = _window_rows(window, corpus, corpus.bouts)
+    parts = split(corpus, _usable(corpus, length, window.labelled_share), spec, length)
+    seen, first = ~parts.only_tested(corpus), (corpus.rate_hz, length)
+    rate_hz = window.rate or usual_rate((origin.rate_hz, origin.rows) for origin in compress(corpus.recordings, seen))
+    if rate_hz != corpus.rate_hz:
+        corpus = load_corpus(profile.data, rate_hz, workspace)
+    length = _window_rows(window, corpus, corpus.bouts[seen[corpus.bouts.recordings]])
+    if (rate_hz, length) != first:
+        parts = split(corpus, _usable(corpus, length, window.labelled_share), spec, length)
+    return corpus, length, parts
+
+
 def folds(profile: Profile, workspace: Workspace, count: int | str | None = None) -> list[Profile]:
     """The profile once per fold. `count` is a number, or "each" to leave out one subject at a time.
 
@@ -123,7 +149,7 @@ def folds(profile: Profile, workspace: Workspace, count: int | str | None = None
     if count is None:
         return [profile]
     corpus = load_corpus(profile.data, profile.window.rate, workspace)
-    bouts = _usable(corpus, _window_rows(profile.window, corpus), profile.window.labelled_share)
+    bouts = _usable(corpus, _window_rows(profile.window, corpus, corpus.bouts), profile.window.labelled_share)
     numbers = range(1, fold_count(subjects_in(corpus, bouts), count) + 1)
     return [profile.changed({"split.folds": count, "split.fold": number}) for number in numbers]
 
@@ -157,17 +183,18 @@ def windows_for(
     return _relabelled(windows, corpus.labels, list(signature.labels))
 
 
-def _window_rows(window: WindowSpec, corpus: Corpus) -> int:
-    rows = round(min(window.length * corpus.rate_hz, 1e15))
-    if window.shrink and window.length == WindowSpec().length:
-        bouts, first, last = spans(corpus.bouts, window.labelled_share)
-        longest = np.zeros(len(corpus.labels) + 1, dtype=np.int64)  # the last entry is for unlabelled rows
-        np.maximum.at(longest, bouts.labels, np.repeat(bouts.ends[last] - bouts.starts[first], last - first + 1))
-        fitting = int(longest[:-1][longest[:-1] >= rows / 4].min(initial=rows))
-        if fitting < rows:
-            log.info("One label's recordings last %g s at most, so that is the window.", fitting / corpus.rate_hz)
-        return fitting
-    return rows
+def _asked_rows(window: WindowSpec, corpus: Corpus) -> int:
+    return round(min(window.length * corpus.rate_hz, 1e15))
+
+
+def _window_rows(window: WindowSpec, corpus: Corpus, bouts: Bouts) -> int:
+    rows = _asked_rows(window, corpus)
+    if not (window.shrink and window.length == WindowSpec().length):
+        return rows
+    bouts, first, last = spans(bouts, window.labelled_share)
+    longest = np.zeros(len(corpus.labels) + 1, dtype=np.int64)  # the last entry is for unlabelled rows
+    np.maximum.at(longest, bouts.labels, np.repeat(bouts.ends[last] - bouts.starts[first], last - first + 1))
+    return int(longest[:-1][longest[:-1] >= rows / 4].min(initial=rows))
 
 
 def _usable(corpus: Corpus, length: int, labelled_share: float) -> Bouts:

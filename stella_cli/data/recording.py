@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -74,6 +74,12 @@ def required_rate(recording: Recording) -> float:
             "Give it with --rate, as in --rate 50Hz (--data-rate where --rate lists rates to try).",
         )
     return recording.rate_hz
+
+
+def usual_rate(rates_and_rows: Iterable[tuple[float, int]]) -> float:
+    """The rate that the middle row of these recordings has, to three figures."""
+    rates, rows = np.array(sorted(rates_and_rows)).T
+    return float(f"{rates[np.searchsorted(rows.cumsum(), rows.sum() / 2)]:.3g}")
 
 
 def label_codes(texts: Sequence[str], origin: str) -> tuple[list[str], np.ndarray]:

@@ -4,6 +4,7 @@ import hashlib
 import io
 import itertools
 import os
+import re
 import shutil
 import tempfile
 import zipfile
@@ -81,12 +82,20 @@ class Member:
             yield copy
 
 
+def companion_names(name: str) -> tuple[str, ...]:
+    """`X_train.npy` has its labels in `y_train.npy` and its subjects in `pid_train.npy`."""
+    found = re.fullmatch(r"x((?:[_-].*)?\.npy)", name.lower())
+    return (f"y{found[1]}", f"pid{found[1]}") if found else ()
+
+
 def files_under(path: Path) -> list[tuple[str, os.stat_result]]:
     """Each file's path and status. Paths stay text, since pathlib would cost more than the system calls."""
     if not path.exists():
         raise InputError(f"{path} does not exist.", "Give a file, a folder or a zip of recordings.")
     if not path.is_dir():
-        return [(str(path), path.stat())]
+        companions = companion_names(path.name)
+        beside = [file for file in path.parent.iterdir() if file.name.lower() in companions] if companions else []
+        return [(str(file), file.stat()) for file in (path, *beside)]
     files: list[tuple[str, os.stat_result]] = []
     pending, seen = [(str(path), path.stat())], set()
     while pending:

@@ -20,6 +20,14 @@ class Split:
     test: Bouts
     held_out: str
 
+    def only_tested(self, corpus: Corpus) -> np.ndarray:
+        """For each recording, whether it or its subject is in the test split and in no other."""
+        seen = np.concatenate([self.train.recordings, self.validation.recordings])
+        subjects = np.array([recording.subject for recording in corpus.recordings])
+        theirs = np.isin(subjects, np.setdiff1d(subjects[self.test.recordings], subjects[seen]))
+        theirs[np.setdiff1d(self.test.recordings, seen)] = True
+        return theirs
+
 
 @dataclass(frozen=True)
 class _Cut:

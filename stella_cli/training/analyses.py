@@ -9,8 +9,7 @@ import numpy as np
 from stella_cli.artifacts import BUNDLES, RECORD_FILE, RUNS, find_bundle
 from stella_cli.config.profile import Profile
 from stella_cli.config.strict import shipped
-from stella_cli.data.corpus import load_corpus
-from stella_cli.data.prepare import Prepared, prepare
+from stella_cli.data.prepare import Prepared, corpus_of, prepare
 from stella_cli.data.windows import Windows
 from stella_cli.progress import log
 from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
@@ -55,7 +54,7 @@ def analyze_model(workspace: Workspace, reference: str | None, permutations: int
 def analyze_data(workspace: Workspace, profile: Profile, permutations: int | None, seed: int) -> dict[str, Any]:
     """A profile's data, with the newest run that was trained on just these windows, if there is one."""
     prepared = prepare(profile, workspace)
-    runs = map(Run.open, workspace.entries(RUNS))
+    runs = workspace.readable(RUNS, Run.open)
     run = next((run for run in runs if run.record["data"] == prepared.fingerprint), None)
     log.info("Profile %s, with %s.", profile.name, f"its newest run, {run.id}" if run else "no trained model")
     return _stored(workspace, profile, prepared, run, None, permutations, seed)
@@ -64,12 +63,8 @@ def analyze_data(workspace: Workspace, profile: Profile, permutations: int | Non
 def stored_analyses(workspace: Workspace) -> list[dict[str, Any]]:
     """The newest analysis of each data set, newest first. A damaged one does not hide the rest."""
     newest: dict[str, dict[str, Any]] = {}
-    for folder in workspace.entries(ANALYSES):
-        try:
-            result = read_json(folder / "result.json")
-            newest.setdefault(result["data"], result)
-        except InputError as error:
-            log.warning("%s", error.cause)
+    for result in workspace.readable(ANALYSES, lambda folder: read_json(folder / "result.json", ["data"])):
+        newest.setdefault(result["data"], result)
     return list(newest.values())
 
 
@@ -82,7 +77,7 @@ def _stored(
     permutations: int | None,
     seed: int,
 ) -> dict[str, Any]:
-    corpus = load_corpus(profile.data, profile.window.rate, workspace)
+    corpus = corpus_of(profile, workspace)
 
     def embed(windows: Windows) -> np.ndarray:
         if bundle:
