@@ -11,16 +11,10 @@ from matplotlib.axes import Axes
 from stella_cli.reports import analysis_text as text
 from stella_cli.reports.page import Block, Figure, Section, Table, write_page
 from stella_cli.reports.plots import COLOURS, heat_map, plot, ticks
-from stella_cli.training.analyses import stored_analyses
-from stella_cli.workspace import Workspace
 
 _MOST_PAIRS = 30
 _MOST_SCENARIOS = 12
 _MARKERS = "o^sDvP*X<>"
-
-
-def analysis_sections(workspace: Workspace) -> list[Section]:
-    return [section(result) for result in stored_analyses(workspace)]
 
 
 def write_analysis(result: dict[str, Any], path: Path) -> None:

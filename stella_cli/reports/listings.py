@@ -13,11 +13,12 @@ def show_inventory(result: dict[str, Any]) -> None:
     if result["runs"]:
         table(
             "Runs",
-            ["id", "profile", "model", "window", "validation F1", "created"],
+            ["id", "profile", "recordings", "model", "window", "validation F1", "created"],
             (
                 [
                     r["run"],
                     r["profile"],
+                    r.get("recordings"),
                     r["model"],
                     f"{r['window_s']:g} s",
                     f"{r['validation']['macro_f1']:.3f}",

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
-
 from stella_cli.progress import printable
 from stella_cli.workspace import replacing
 
@@ -52,6 +50,8 @@ class Section:
 
 
 def html(title: str, sections: Sequence[Section]) -> str:
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,

@@ -2,16 +2,18 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stella_cli.data.collection import Collection
 from stella_cli.progress import printable
-from stella_cli.reports.terminal import facts, line, table
+from stella_cli.reports.terminal import duration, facts, line, table
 from stella_cli.runtime.channels import listed, meaning
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import replacing
+
+if TYPE_CHECKING:
+    from stella_cli.data.collection import Collection
 
 _PLOTTED_LABELS = 12
 _PLOTTED_SENSORS = 3
@@ -25,7 +27,7 @@ def show_summary(summary: dict[str, Any]) -> None:
     facts(
         f"{summary['path']} ({summary['format']})",
         {
-            "recordings": f"{summary['recordings']:,}, {_duration(summary['duration_s'])} in all",
+            "recordings": f"{summary['recordings']:,}, {duration(summary['duration_s'])} in all",
             "samples": f"{summary['samples']:,} rows read",
             "rate": f"{summary['rate_hz']:g} Hz" + (f" ({low:g} to {high:g})" if high > 1.02 * low else ""),
             "channels": channels
@@ -37,16 +39,29 @@ def show_summary(summary: dict[str, Any]) -> None:
             "duplicates": listed([" = ".join(pair) for pair in summary["duplicates"]], 3) or None,
             "subjects": listed(summary["subjects"], 40) or "not named",
             "labels": len(summary["labels"]) or "none",
+            "marked split": ", ".join(f"{count:,} {part}" for part, count in summary["marked"].items()) or None,
+            "only in test": listed(summary["labels_only_in_test"]) or None,
             "plot": summary["plot"],
             "profile": summary["profile"],
         },
     )
     if summary["labels"]:
         seconds = [*summary["label_seconds"].items(), ("(unlabelled)", summary["unlabelled_s"])]
-        rows = [(label, _duration(time), f"{time / summary['duration_s']:.1%}") for label, time in seconds if time]
+        rows = [(label, duration(time), f"{time / summary['duration_s']:.1%}") for label, time in seconds if time]
         table("Class balance", ("label", "time", "share"), rows)
-    if summary["profile"]:
-        line(f"\nNext: stella recommend {shlex.quote(str(summary['profile']))} --stride 1s")
+    line(f"\nNext: {_next_step(summary)}")
+
+
+def _next_step(summary: dict[str, Any]) -> str:
+    path = Path(summary["profile"] or summary["path"])
+    typed, is_profile = shlex.quote(str(path)), path.suffix.lower() == ".toml" or not path.exists()
+    if not summary["labels"]:
+        return "to train, add a `label` column or a folder for each activity. `stella predict` needs no labels."
+    if is_profile:
+        return f"stella recommend {typed} --stride 1s"
+    if summary.get("settings"):
+        return "add --write-profile mine.toml, which keeps these settings for training."
+    return f"stella recommend --data {typed} --stride 1s"
 
 
 def show_download(download: dict[str, Any]) -> None:
@@ -64,17 +79,7 @@ def show_download(download: dict[str, Any]) -> None:
     )
 
 
-def _duration(seconds: float) -> str:
-    return (
-        f"{seconds:.1f} s"
-        if seconds < 120
-        else f"{seconds / 60:.1f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )
-
-
-def plot(collection: Collection, summary: dict[str, Any], path: Path) -> None:
+def plot(collection: "Collection", summary: dict[str, Any], path: Path) -> None:
     """A few seconds from the middle of a long bout of each label, with a column for each sensor."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from stella_cli.reports import wording
-from stella_cli.reports.terminal import facts, line, table
+from stella_cli.reports.terminal import duration, facts, line, table
 from stella_cli.reports.wording import Document
 
 _MOST_RIVALS = 20
@@ -47,15 +47,5 @@ def show_plan(plan: Document) -> None:
     table(f"{len(plan['plan'])} points", ["Point", "State"], ([row["title"], row["state"]] for row in plan["plan"]))
     line()
     basis = "from finished trials in this sweep" if plan["calibrated"] else "roughly, for two laptop cores"
-    steps = {step: f"{own['count']} to do, {_time(own['seconds'])}" for step, own in plan["steps"].items()}
-    facts(f"Expected time: {_time(plan['expected_s'])} (estimated {basis})", dict(steps))
-
-
-def _time(seconds: float) -> str:
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 100
-        else f"{seconds / 60:.0f} min"
-        if seconds < 6000
-        else f"{seconds / 3600:.1f} h"
-    )
+    steps = {step: f"{own['count']} to do, {duration(own['seconds'])}" for step, own in plan["steps"].items()}
+    facts(f"Expected time: {duration(plan['expected_s'])} (estimated {basis})", dict(steps))

@@ -1,7 +1,11 @@
 import numpy as np
 
+from stella_cli.config.data import DataSpec
 from stella_cli.config.profile import load_profile
+from stella_cli.data import collection, summary
 from stella_cli.data.prepare import prepare
+from stella_cli.progress import log
+from stella_cli.reports.terminal import table
 from tests.recordings import CHANNELS, LABELS, as_csv, motion, write_plain_csv
 
 
@@ -10,6 +14,33 @@ def test_the_summary(stella, tmp_path):
     assert (found["recordings"], found["samples"], found["rate_hz"], found["gaps"]) == (6, 3000, 50, 0)
     assert (found["channels"], found["subjects"]) == (list(CHANNELS), ["1", "2"])
     assert found["label_seconds"] == dict.fromkeys(LABELS, 20)
+
+
+def test_a_kept_summary_warns_again_and_gives_way_to_a_changed_file(files, workspace, monkeypatch):
+    text, said = as_csv("time,x,y,z", np.arange(500) / 50, motion(1)[:, :3]) + "10,0.1\n", []
+    spec = DataSpec(path=files({"a.csv": text}))
+    monkeypatch.setattr(summary, "_WORTH_KEEPING_S", 0)
+    monkeypatch.setattr(log, "callHandlers", lambda record: said.append(record.getMessage()))
+    first = summary.inspected(spec, workspace)
+    with monkeypatch.context() as unread:
+        unread.delattr(collection, "collect")
+        assert summary.inspected(spec, workspace) == first
+    assert said == ["Skipped 1 torn lines of a.csv."] * 2
+    files({"a.csv": text + "10.02,0,0,1\n"})
+    assert summary.inspected(spec, workspace)["samples"] == 501
+
+
+def test_a_marked_split_and_the_next_step_are_shown(stella, files):
+    take = as_csv("time,x,y,z", np.arange(500) / 50, motion(1)[:, :3])
+    folder = files(dict.fromkeys(["train/sit.csv", "train/walk.csv", "test/sit.csv", "test/jump.csv"], take))
+    shown = " ".join(stella("data", "inspect", folder).out.split())
+    assert "marked split 2 test, 2 train only in test jump" in shown
+    assert shown.endswith(f"Next: stella recommend --data {folder} --stride 1s")
+
+
+def test_a_long_table_is_aligned_and_stays_text(capsys):
+    table("Long", ["name", "count"], [["\u6b69\x1b", 1], *(["walking", n] for n in range(600))])
+    assert capsys.readouterr().out.splitlines()[4:6] == ["\u6b69\\x1b   1", "walking  0"]
 
 
 def test_unlabelled_data_with_gaps_is_shown_and_drawn(stella, files, tmp_path):
