@@ -10,7 +10,6 @@ from stella_cli.runtime.channels import plain
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import HEAD_LINES
 from stella_cli.runtime.lines import as_text
-from stella_cli.workspace import replacing
 
 MOST_ROWS = 5_000_000
 MOST_BYTES = 2 * 10**9
@@ -99,8 +98,7 @@ def write_sheet(
     encoding: str = "utf-8-sig",
 ) -> None:
     """Excel takes a file for UTF-8 only if it begins with the byte order mark."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft, draft.open("w", encoding=encoding, newline="") as file:
+    with path.open("w", encoding=encoding, newline="") as file:
         writer = csv.writer(file, delimiter=separator)
         writer.writerow(header)
         writer.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)

@@ -68,9 +68,10 @@ def merge(
             for n, own, origin in labelled
             if parts[n.video] == part
         )
-        write_sheet(path, _HEADER, rows, encoding="utf-8")
-    write_sheet(scenario_table, ("video_uid", "scenario"), sorted(scenarios.items()), encoding="utf-8")
-    outputs.record()
+        with outputs.writing(path) as draft:
+            write_sheet(draft, _HEADER, rows, encoding="utf-8")
+    with outputs.writing(scenario_table) as draft:
+        write_sheet(draft, ("video_uid", "scenario"), sorted(scenarios.items()), encoding="utf-8")
 
     def covered(*sources: str) -> dict[str, float]:
         return quality.coverage([narration for narration, _, origin in labelled if origin in sources], proposals)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stella_cli.analysis.labels.taxonomy import Taxonomy
-from stella_cli.data.recording import PARTS
+from stella_cli.data.recording import part_named
 from stella_cli.data.sheets import read_sheet, require_file, tidy, write_sheet
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
@@ -117,7 +117,7 @@ def _narration(where: str, cells: dict[str, str], grouping: str) -> Narration:
         cells["video_uid"],
         cells["narration_text"],
         cells["scenario"],
-        cells["split"].lower(),
+        cells["split"],
     )
     if "\ufffd" in video + text + scenario:
         raise InputError(f"{where} is not UTF-8 text.", 'Save the file as "CSV UTF-8".')
@@ -125,9 +125,9 @@ def _narration(where: str, cells: dict[str, str], grouping: str) -> Narration:
         raise InputError(f"{where} names no video.", "Fill in video_uid on every row: the recording's file name.")
     if len(text) + len(scenario) > LONGEST_NARRATION:
         raise InputError(f"{where} has more than {LONGEST_NARRATION:,} characters.", "Give one action per row.")
-    if split and split not in PARTS:
+    if split and not part_named(split):
         raise InputError(f"{where} has the split {split[:40]!r}.", "Write train, val or test, or leave it empty.")
-    time_s, part = _seconds(cells["timestamp_sec"], grouping, where), PARTS.get(split, "")
+    time_s, part = _seconds(cells["timestamp_sec"], grouping, where), part_named(split)
     return Narration(video, time_s, text, scenario, part, cells.get("proposed_action", ""), cells.get("reasoning", ""))
 
 

@@ -60,8 +60,8 @@ def propose(
         replace(narration, proposed=answers[key].label, reasoning=answers[key].reasoning)
         for key, narration in zip(keys, narrations, strict=True)
     ]
-    write_proposals(out, proposals, labeller.name)
-    outputs.record()
+    with outputs.writing(out) as draft:
+        write_proposals(draft, proposals, labeller.name)
     counts = Counter(proposal.proposed for proposal in proposals)
     if counts[""]:
         progress.log.warning("The model named no class for %d narrations. Run this again to retry them.", counts[""])

@@ -90,8 +90,8 @@ def sample(
         for alike in (drawn[n] for n in random.permutation(len(drawn)))
         for p in alike[:1]
     )
-    write_sheet(out, _HEADER, rows, separator)
-    outputs.record()
+    with outputs.writing(out) as draft:
+        write_sheet(draft, _HEADER, rows, separator)
     return {
         "sheet": str(out),
         "proposals": str(source),
