@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stella_cli.config.data import DataSpec
-from stella_cli.data.read import OWN_FILES, read_recordings
+from stella_cli.data.read import BY_POSITION, OWN_FILES, read_recordings
 from stella_cli.data.recording import MOST_LABELS, UNLABELLED, Recording, natural, required_rate, same_text, usual_rate
 from stella_cli.data.scales import check_gravity, drop_wild_values
 from stella_cli.progress import log
@@ -44,7 +44,7 @@ def collect(spec: DataSpec) -> Collection:
     for recording in recordings:
         recording.subject = spelling[same_text(recording.subject)]
     ignored = list(dict.fromkeys(name for recording in recordings for name in recording.ignored))
-    wanted = _chosen(recordings, spec.channels) if spec.channels else _usual(recordings, reader == OWN_FILES, ignored)
+    wanted = _chosen(recordings, spec.channels) if spec.channels else _usual(recordings, reader, ignored)
     channels, units = _settle_channels(recordings, wanted)
     drop_wild_values(recordings, channels)
     likely_units = check_gravity(recordings, channels, units)
@@ -89,13 +89,13 @@ def _in_order(channels: list[str]) -> list[str]:
     return sorted(channels, key=position)
 
 
-def _usual(recordings: list[Recording], sift: bool, ignored: list[str]) -> list[str]:
+def _usual(recordings: list[Recording], reader: str, ignored: list[str]) -> list[str]:
     """The channels that most recordings have, less empty columns and those that only count or identify."""
     common = Counter(frozenset(map(meaning, recording.channels)) for recording in recordings).most_common(1)[0][0]
     alike = [recording for recording in recordings if frozenset(map(meaning, recording.channels)) == common]
     channels = list(alike[0].channels)
-    if not sift:
-        return channels
+    if reader != OWN_FILES:
+        return channels if reader in BY_POSITION else _in_order(channels)
     if rare := {name for recording in recordings for name in recording.channels if meaning(name) not in common}:
         log.warning("Only some recordings have %s, so they are not used.", listed(sorted(rare)))
     some = alike[:: max(1, len(alike) // 200)]

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from stella_cli.data.joining import join, merge_sparse_channels, prefixed
-from stella_cli.data.recording import PARTS, Recording, label_codes, same_text
+from stella_cli.data.recording import Recording, label_codes, part_named, same_text
 from stella_cli.data.table_rows import Table
 from stella_cli.progress import log
 from stella_cli.runtime import roles
@@ -38,7 +38,7 @@ def recordings_of(table: Table, plan: Plan, path: PurePosixPath, split_captures:
         zip(texts[roles.SUBJECT], takes, texts[roles.PART], texts[roles.SENSOR], strict=True)
     ):
         if same_text(subject) not in _SUMMARIES:
-            key = same_text(subject), same_text(take), PARTS.get(part.lower(), "")
+            key = same_text(subject), same_text(take), part_named(part)
             groups.setdefault(key, {}).setdefault(same_text(sensor), []).append(run)
 
     for (_, take, part), sensors in groups.items():

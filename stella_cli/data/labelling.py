@@ -1,11 +1,12 @@
 """Laying the labels, subjects and splits of a sidecar file over the recordings that it names."""
 
 import math
+from collections import defaultdict
 from pathlib import PurePosixPath
 
 import numpy as np
 
-from stella_cli.data.recording import PARTS, UNLABELLED, Recording, label_codes, required_rate, same_text
+from stella_cli.data.recording import UNLABELLED, Recording, label_codes, part_named, required_rate, same_text
 from stella_cli.data.sidecars import MOMENTS, ROWS, Note, Sidecar, file_key
 from stella_cli.data.split import find_subject
 from stella_cli.progress import log
@@ -21,6 +22,7 @@ def apply_sidecar(sidecar: Sidecar, recordings: list[Recording]) -> None:
     files = _Files(recordings)
     own_stem = [word for word in words(sidecar.path.stem) if not word.startswith(("label", "annotation", "interval"))]
     namesakes = [recording for recording in nearby if words(recording.files[0].stem) == own_stem]
+    takes = _Takes(namesakes or nearby or recordings)
     scopes: dict[tuple[str, str, str], list[Note]] = {}
     for note in sidecar.notes:
         scopes.setdefault((note.file, note.subject, note.take), []).append(note)
@@ -28,10 +30,7 @@ def apply_sidecar(sidecar: Sidecar, recordings: list[Recording]) -> None:
     found: dict[int, tuple[Recording, list[Note]]] = {}
     unmatched = []
     for (file, subject, take), notes in scopes.items():
-        if file:
-            chosen = files.named(file, sidecar.path)
-        else:
-            chosen = _narrowed(namesakes or nearby or recordings, subject, take)
+        chosen = files.named(file, sidecar.path) if file else takes.named(subject, take)
         dated = notes[0].start > 1e8 and all(recording.on_calendar for recording in chosen)
         if len(chosen) > 1 and not (dated or math.isnan(notes[0].start)):
             raise InputError(
@@ -83,21 +82,36 @@ def _endings(key: str) -> list[str]:
     return ["/".join(parts[first:]) for first in range(len(parts))]
 
 
-def _narrowed(recordings: list[Recording], subject: str, take: str) -> list[Recording]:
-    if subject and (known := sorted({recording.subject for recording in recordings} - {""})):
-        recordings = [recording for recording in recordings if recording.subject == find_subject(subject, known)]
-    elif subject and len(recordings) > 1:
-        recordings = [r for r in recordings if same_text(subject) in map(same_text, r.files[0].with_suffix("").parts)]
-    if take and len(recordings) > 1:
-        names = ({r.take, r.files[0].name, *r.files[0].with_suffix("").parts} for r in recordings)
-        return [r for r, own in zip(recordings, names, strict=True) if same_text(take) in map(same_text, own)]
-    return recordings
+class _Takes:
+    """Finds the recordings of a subject or a take, by what their columns say or else by their paths."""
+
+    def __init__(self, recordings: list[Recording]) -> None:
+        self._recordings = recordings
+        self._subjects = sorted({recording.subject for recording in recordings} - {""})
+        self._of_subject: dict[str | None, set[int]] = defaultdict(set)
+        self._of_take: dict[str, set[int]] = defaultdict(set)
+        for number, recording in enumerate(recordings):
+            parts = list(map(same_text, recording.files[0].with_suffix("").parts))
+            for name in [recording.subject] if self._subjects else parts:
+                self._of_subject[name].add(number)
+            for name in (same_text(recording.take), same_text(recording.files[0].name), *parts):
+                self._of_take[name].add(number)
+
+    def named(self, subject: str, take: str) -> list[Recording]:
+        numbers: set[int] | range = range(len(self._recordings))
+        if subject and self._subjects:
+            numbers = self._of_subject[find_subject(subject, self._subjects)]
+        elif subject and len(numbers) > 1:
+            numbers = self._of_subject[same_text(subject)]
+        if take and len(numbers) > 1:
+            numbers = {number for number in self._of_take[same_text(take)] if number in numbers}
+        return [self._recordings[number] for number in sorted(numbers)]
 
 
 def _apply(sidecar: Sidecar, notes: list[Note], recording: Recording) -> bool:
     """Whether any row got a label."""
     recording.subject = next((note.subject for note in notes if note.subject), recording.subject)
-    recording.part = PARTS.get(notes[0].part.lower(), recording.part)
+    recording.part = part_named(notes[0].part) or recording.part
     notes = [note for note in notes if note.label]
     if not notes:
         return sidecar.unit == ROWS

@@ -166,7 +166,9 @@ def _sensor_logger(stream: Recording, by_path: dict[str, Member], spec: DataSpec
     """What the app's columns mean depends on the file and on a setting; its UNITS.md has the facts."""
     path = stream.files[0]
     columns = triples(stream.channels).get(("", "acc")) if path.stem == "Accelerometer" else None
-    if columns and np.linalg.norm(np.nanmean(stream.values[:100, columns], axis=0)) < STANDARD_GRAVITY / 2:
+    first = stream.values[:100, columns or []]
+    steady = np.nansum(first, axis=0) / np.isfinite(first).sum(axis=0).clip(1)
+    if columns and np.linalg.norm(steady) < STANDARD_GRAVITY / 2:
         stream.channels = tuple(name.replace("acc", "linear_acc") for name in stream.channels)
     details = by_path.get(str(path.with_name("Metadata.csv")).lower())
     settings = next(csv.DictReader(details.head(2)), {}) if details else {}

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from stella_cli.data.recording import PARTS, Recording
+from stella_cli.data.recording import PARTS, Recording, part_named
 from stella_cli.progress import log
 from stella_cli.runtime.channels import SENSORS, listed, words
 from stella_cli.runtime.errors import InputError
@@ -75,7 +75,7 @@ def apply_pattern(recordings: list[Recording], pattern: str) -> None:
             )
         said = found.groupdict()
         recording.subject = said.get("subject", recording.subject)
-        recording.part = PARTS.get(said.get("split", "").lower(), recording.part)
+        recording.part = part_named(said.get("split", "")) or recording.part
         if "label" in said:
             recording.label_all(said["label"])
 

@@ -13,7 +13,7 @@ from stella_cli.config.strict import Strict, shipped
 from stella_cli.data.corpus import Bouts, Corpus, load_corpus
 from stella_cli.data.cutting import cut, spans
 from stella_cli.data.recording import UNLABELLED, same_text, usual_rate
-from stella_cli.data.split import Split, fold_count, split, subjects_in
+from stella_cli.data.split import fold_count, only_tested, split, subjects_in
 from stella_cli.data.windows import Windows
 from stella_cli.progress import log
 from stella_cli.runtime import channels as names
@@ -79,10 +79,13 @@ def with_data_options(
 
 
 def prepare(profile: Profile, workspace: Workspace) -> Prepared:
-    corpus, length, parts = _divided(profile, workspace)
+    corpus, length = _corpus_and_window(profile, workspace)
     share = profile.window.labelled_share
     if length < _asked_rows(profile.window, corpus):
         log.info("One label's recordings last %g s at most, so that is the window.", length / corpus.rate_hz)
+    if _is_other_data(profile, corpus):
+        log.warning("These are not the %s recordings, so that profile's split does not apply.", profile.data.reader)
+    parts = split(corpus, _usable(corpus, length, share), _split_spec(profile, corpus), length)
     train = cut(corpus, parts.train, length, max(1, length // _CROPS_PER_WINDOW), share)
     validation, test = (cut(corpus, bouts, length, length // 2, share) for bouts in (parts.validation, parts.test))
     labels = [corpus.labels[label] for label in np.flatnonzero(np.bincount(train.labels))]
@@ -98,7 +101,9 @@ def prepare(profile: Profile, workspace: Workspace) -> Prepared:
     if len(labels) < 2:
         raise InputError(f"The training data has one label only, {labels[0]!r}.", "Add recordings of another activity.")
 
-    mean, std = _statistics(corpus, parts.train)
+    # They are gathered from all over the samples, which nothing else here touches.
+    key = key_of(corpus.digest, _hashed([parts.train.starts, parts.train.ends]))
+    mean, std = workspace.remembered("cache/statistics", key, lambda: _statistics(corpus, parts.train))
     signature = Signature(
         labels=tuple(labels),
         channels=tuple(corpus.channels),
@@ -118,26 +123,19 @@ def prepare(profile: Profile, workspace: Workspace) -> Prepared:
 
 def corpus_of(profile: Profile, workspace: Workspace) -> Corpus:
     """The rows that `prepare` cuts this profile's windows from."""
-    corpus = load_corpus(profile.data, profile.window.rate, workspace)
-    one_rate = profile.window.rate or len({usual_rate([(origin.rate_hz, 1)]) for origin in corpus.recordings}) == 1
-    return corpus if one_rate else _divided(profile, workspace)[0]
+    return _corpus_and_window(profile, workspace)[0]
 
 
-def _divided(profile: Profile, workspace: Workspace) -> tuple[Corpus, int, Split]:
-    """A first split shows which recordings are for testing. The default rate and window come from the others."""
+def _corpus_and_window(profile: Profile, workspace: Workspace) -> tuple[Corpus, int]:
+    """A first cut shows which recordings are for testing. The default rate and window come from the others."""
     window = profile.window
     corpus = load_corpus(profile.data, window.rate, workspace)
-    spec = _split_spec(profile, corpus)
     length = _window_rows(window, corpus, corpus.bouts)
-    parts = split(corpus, _usable(corpus, length, window.labelled_share), spec, length)
-    seen, first = ~parts.only_tested(corpus), (corpus.rate_hz, length)
-    rate_hz = window.rate or usual_rate((origin.rate_hz, origin.rows) for origin in compress(corpus.recordings, seen))
-    if rate_hz != corpus.rate_hz:
-        corpus = load_corpus(profile.data, rate_hz, workspace)
-    length = _window_rows(window, corpus, corpus.bouts[seen[corpus.bouts.recordings]])
-    if (rate_hz, length) != first:
-        parts = split(corpus, _usable(corpus, length, window.labelled_share), spec, length)
-    return corpus, length, parts
+    seen = ~only_tested(corpus, _usable(corpus, length, window.labelled_share), _split_spec(profile, corpus), length)
+    if seen.any() and not window.rate:
+        rate_hz = usual_rate((origin.rate_hz, origin.rows) for origin in compress(corpus.recordings, seen))
+        corpus = corpus if rate_hz == corpus.rate_hz else load_corpus(profile.data, rate_hz, workspace)
+    return corpus, _window_rows(window, corpus, corpus.bouts[seen[corpus.bouts.recordings]])
 
 
 def folds(profile: Profile, workspace: Workspace, count: int | str | None = None) -> list[Profile]:
@@ -223,12 +221,15 @@ def _usable(corpus: Corpus, length: int, labelled_share: float) -> Bouts:
     return corpus.bouts[np.isin(corpus.bouts.recordings, usable)]
 
 
+def _is_other_data(profile: Profile, corpus: Corpus) -> bool:
+    return profile.data.reader not in ("auto", "files", corpus.reader) and profile.name in shipped("profiles")
+
+
 def _split_spec(profile: Profile, corpus: Corpus) -> SplitSpec:
     """A built-in profile's subjects mean nothing in other people's data; those that the user named still do."""
-    if profile.data.reader in ("auto", "files", corpus.reader) or profile.name not in shipped("profiles"):
+    if not _is_other_data(profile, corpus):
         return profile.split
     built_in = load_profile(profile.name).split
-    log.warning("These are not the %s recordings, so that profile's split does not apply.", profile.data.reader)
     return SplitSpec(**{key: value for key, value in profile.split if value != getattr(built_in, key)})
 
 
@@ -266,4 +267,8 @@ def _digest(windows: Windows) -> str:
     parts, context = [windows.starts, windows.labels], windows.context
     if context and (context.scenarios or (context.confidence < 1).any()):
         parts += [context.confidence, context.scenario]
-    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+    return _hashed(parts)
+
+
+def _hashed(arrays: list[np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()

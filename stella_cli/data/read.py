@@ -12,6 +12,7 @@ from stella_cli.runtime.channels import listed
 from stella_cli.runtime.errors import InputError
 
 OWN_FILES = "files"
+BY_POSITION = {name for name, reader in native.READERS.items() if not reader.columns}  # they fix the channels' order
 
 
 def read_recordings(spec: DataSpec, labelled: bool = True) -> tuple[str, list[Recording]]:

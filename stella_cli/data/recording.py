@@ -92,6 +92,11 @@ def label_codes(texts: Sequence[str], origin: str) -> tuple[list[str], np.ndarra
     return list(index), np.array([index[text] for text in texts], dtype=np.int16)
 
 
+def part_named(text: str) -> str:
+    """`Testing` is "test"; what names no split is ""."""
+    return PARTS.get(same_text(text), "")
+
+
 def natural(name: str) -> list[tuple[int, str]]:
     """A sort key that puts s2 before s10."""
     return [

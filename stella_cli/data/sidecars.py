@@ -47,7 +47,7 @@ class Sidecar:
 
 def read_sidecar(member: Member, others: set[str], rename: dict[str, str]) -> Sidecar | None:
     """None if `member` is not one. `others` are the lower-case names and stems of all the files."""
-    if member.path.name == "info.labels":
+    if member.path.name.lower() == "info.labels":
         return _edge_impulse(member)
     renamed = {plain(old): new for old, new in rename.items()}
     for skipped, line in enumerate(lines := member.head(12)):
@@ -118,7 +118,7 @@ def _table(member: Member, skipped: int, layout: Layout, names: list[str], colum
                 )
             note = replace(note, start=start, end=end)
         elif _MOMENT in columns:
-            if math.isnan(time := layout.number(cell(_MOMENT, ""))):
+            if not math.isfinite(time := layout.number(cell(_MOMENT, ""))):
                 raise InputError(f"Line {number} of {member} has no time.", "Give seconds from the recording's start.")
             part, unit = note.part or member.path.stem, MOMENTS
             if not 0 <= (confidence := layout.number(cell("confidence", "") or "1")) <= 1:
@@ -171,7 +171,7 @@ def _edge_impulse(member: Member) -> Sidecar:
             notes += [
                 replace(note, label=str(span["label"]), start=int(span["startIndex"]), end=int(span["endIndex"]) + 1)
                 for span in label.get("labels", ())
-            ] or [replace(note, label=str(label.get("label", "")))]
+            ] or [replace(note, label="" if label.get("label") is None else str(label["label"]))]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{member} is damaged ({error!r}).", "Export the project again.") from error
     return Sidecar(member.path, notes, ROWS)

@@ -20,14 +20,6 @@ class Split:
     test: Bouts
     held_out: str
 
-    def only_tested(self, corpus: Corpus) -> np.ndarray:
-        """For each recording, whether it or its subject is in the test split and in no other."""
-        seen = np.concatenate([self.train.recordings, self.validation.recordings])
-        subjects = np.array([recording.subject for recording in corpus.recordings])
-        theirs = np.isin(subjects, np.setdiff1d(subjects[self.test.recordings], subjects[seen]))
-        theirs[np.setdiff1d(self.test.recordings, seen)] = True
-        return theirs
-
 
 @dataclass(frozen=True)
 class _Cut:
@@ -40,18 +32,7 @@ def split(corpus: Corpus, bouts: Bouts, spec: SplitSpec, window_rows: int) -> Sp
     cutter = _Cutter(corpus, spec.by, window_rows)
     bouts = _without_own_copies(corpus, bouts)
     subjects = subjects_in(corpus, bouts)
-    if len(subjects) > 1 and "" in subjects:
-        nameless = corpus.recordings[bouts.recordings[corpus.subjects_of(bouts) == ""][0]].name
-        raise InputError(f"Some rows of {nameless} have no subject, while others do.", "Give every row its subject.")
-    if spec.folds:
-        test = cutter.subjects(bouts, _fold(subjects, spec))
-    elif spec.test_subjects:
-        test = cutter.subjects(bouts, [_required(name, subjects) for name in spec.test_subjects])
-    elif spec.test_recordings:
-        test = cutter.patterns(bouts, spec.test_recordings)
-    else:
-        reserved = [found for name in spec.validation_subjects if (found := find_subject(name, subjects))]
-        test = cutter.marked(bouts, "test") or cutter.share(bouts, spec.test_share, spec.validation_share, reserved)
+    test = _test_cut(cutter, bouts, spec)
     rest = test.kept
     if not len(rest):
         raise InputError(f"Testing on {test.words} leaves nothing to train on.", "Hold out less with --test-subjects.")
@@ -76,6 +57,31 @@ def split(corpus: Corpus, bouts: Bouts, spec: SplitSpec, window_rows: int) -> Sp
         log.warning("Held out, %s.", held_out)
     kept = _without_copies(corpus, validation.held, [test.held], "validation")
     return Split(_without_copies(corpus, validation.kept, [kept, test.held], "training"), kept, test.held, held_out)
+
+
+def only_tested(corpus: Corpus, bouts: Bouts, spec: SplitSpec, window_rows: int) -> np.ndarray:
+    """For each recording, whether `split` would put it or its subject in the test split and in no other."""
+    test = _test_cut(_Cutter(corpus, spec.by, window_rows), bouts, spec)
+    subjects, held, kept = np.array([origin.subject for origin in corpus.recordings]), test.held, test.kept
+    theirs = np.isin(subjects, np.setdiff1d(subjects[held.recordings], [*subjects[kept.recordings], ""]))
+    theirs[np.setdiff1d(held.recordings, kept.recordings)] = True
+    return theirs
+
+
+def _test_cut(cutter: "_Cutter", bouts: Bouts, spec: SplitSpec) -> _Cut:
+    corpus = cutter.corpus
+    subjects = subjects_in(corpus, bouts)
+    if len(subjects) > 1 and "" in subjects:
+        nameless = corpus.recordings[bouts.recordings[corpus.subjects_of(bouts) == ""][0]].name
+        raise InputError(f"Some rows of {nameless} have no subject, while others do.", "Give every row its subject.")
+    if spec.folds:
+        return cutter.subjects(bouts, _fold(subjects, spec))
+    if spec.test_subjects:
+        return cutter.subjects(bouts, [_required(name, subjects) for name in spec.test_subjects])
+    if spec.test_recordings:
+        return cutter.patterns(bouts, spec.test_recordings)
+    reserved = [found for name in spec.validation_subjects if (found := find_subject(name, subjects))]
+    return cutter.marked(bouts, "test") or cutter.share(bouts, spec.test_share, spec.validation_share, reserved)
 
 
 def _without_own_copies(corpus: Corpus, bouts: Bouts) -> Bouts:

@@ -125,7 +125,7 @@ LAYOUTS = {
         lambda: opportunity(249, [407521, 0, 0, 405506], 100),
         *(BODY, 256, "drink from cup, toggle switch", "2"),
     ),
-    "ego4d": (ego4d, list(range(6)), 50, "Locomotion, Task Operation", "vtest"),
+    "ego4d": (ego4d, [3, 4, 5, 0, 1, 2], 50, "Locomotion, Task Operation", "vtest"),
 }
 
 
@@ -136,6 +136,20 @@ def test_documented_layouts(files, workspace, profile):
     assert np.floor(data.signature.channel_mean).tolist() == columns
     assert (data.signature.window_samples, ", ".join(data.signature.labels)) == (samples, labels)
     assert " ".join(sorted(set(data.test.subjects))) == tested
+
+
+@pytest.mark.parametrize("contents", [hhar, gotov, ego4d])
+def test_tables_that_were_saved_again_are_still_recognised(read, files, contents):
+    def saved_again(text):
+        if "video_uid" in text:
+            return text
+        header, *rows = (";".join(line.split(",")[::-1]) for line in text.splitlines())
+        return "\r\n".join([header.upper().replace("_", " "), *rows])
+
+    clean = read(files(texts := contents()))
+    other = read(files({name: saved_again(text) for name, text in texts.items()}, "other"))
+    assert (other.reader, other.labels) == (clean.reader, clean.labels)
+    np.testing.assert_array_equal(other.recordings[0].values, clean.recordings[0].values)
 
 
 @pytest.mark.parametrize(
@@ -174,6 +188,8 @@ def test_a_fetched_data_set_is_found_by_its_profiles(stella, workspace, server, 
     monkeypatch.setitem(catalog(), "usc-had", catalog()["usc-had"].changed(known))
     first = stella("data", "fetch", "usc-had")
     assert all(word in first.out for word in ("verified", "Zhang", "licence"))
+    (workspace.root / "downloads/usc-had/usc-had.zip").write_bytes(b"PK")
+    assert "made again" in stella("data", "fetch", "usc-had").err
     (folder / "usc.zip").unlink()
     assert stella("data", "fetch", "usc-had", "--json").json["profiles"] == ["usc-had"]
     assert len(prepare(load_profile("usc-had-5s"), workspace).test) == 4

@@ -115,6 +115,25 @@ def test_ambiguous_paths_ask_for_a_pattern(read, files):
     assert described(read(folder, path_pattern="{subject}/{label}"))[1] == ("ann", "serve", "")
 
 
+def test_small_files_that_share_a_query_stay_apart(read, files):
+    labels = ["sit", "sit", "walk", "walk", "sit"]
+    takes = [motion(1, seconds=1 + n, seed=n).round(3) for n in range(5)]
+    header = f"time,label,{','.join(CHANNELS)}"
+    texts = [as_csv(header, np.arange(len(take)) / 50, label, take) for take, label in zip(takes, labels, strict=True)]
+    texts[1], texts[3] = texts[1] + "\n\n9,si", texts[3].replace(",", ";")
+    data = read(files({f"{number}.csv": text for number, text in enumerate(texts)}))
+    assert [{data.labels[code] for code in r.labels} for r in data.recordings] == [{label} for label in labels]
+    for recording, take in zip(data.recordings, takes, strict=True):
+        np.testing.assert_array_equal(recording.values, take)
+
+
+def test_an_index_by_subject_and_take(read, files):
+    take = as_csv("time,x,y,z", np.arange(200) / 50, VALUES[:, :3])
+    index = "subject,trial,start,end,label\n1,a,0,4,sit\n1,b,0,4,run\n2,A,0,4,hop\n"
+    data = read(files({"s1/a.csv": take, "s1/b.csv": take, "s2/a.csv": take, "notes.csv": index}))
+    assert [label for _, label, _ in described(data)] == ["sit", "run", "hop"]
+
+
 def test_an_index_file(read, files):
     index = "My index\nFile;Participant;Activity;Split\nC:\\logs\\raw\\1.csv;ann;sit;train\n2;bo;walk;test\n"
     data = read(files({"raw/1.csv": TAKE, "raw/2.csv": TAKE, "raw/3.csv": TAKE, "index.csv": index}))
@@ -193,10 +212,11 @@ def test_edge_impulse(read, files):
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1)])
-def test_numpy_windows(read, files, axes):
+@pytest.mark.parametrize("alone", ["", "X.npy"])
+def test_numpy_windows(read, files, axes, alone):
     x = VALUES.reshape(2, 100, 6)
     contents = {"X.npy": npy(x.transpose(axes)), "Y.npy": npy(["sit", "walk"]), "pid.npy": npy([7, 8])}
-    data = read(files(contents), rate=30)
+    data = read(files(contents) / alone, rate=30)
     assert described(data) == [("7", "sit", ""), ("8", "walk", "")]
     np.testing.assert_array_equal(data.recordings[1].values, x[1])
 

@@ -7,7 +7,7 @@ from stella_cli.config.data import SplitSpec
 from stella_cli.config.profile import load_profile
 from stella_cli.data.corpus import Bouts, Corpus, Origin
 from stella_cli.data.cutting import cut
-from stella_cli.data.prepare import folds, prepare, windows_for, with_data_options
+from stella_cli.data.prepare import corpus_of, folds, prepare, windows_for, with_data_options
 from stella_cli.data.split import split
 from stella_cli.runtime.errors import InputError
 from tests.recordings import CHANNELS, LABELS, as_csv, motion, write_plain_csv
@@ -60,7 +60,7 @@ def test_fingerprint_follows_content_not_stride_or_place(prepared, plain, tmp_pa
     assert prepared(plain, test_subjects=["1"]).fingerprint != prepared(plain).fingerprint
 
 
-@pytest.mark.parametrize("name", ["samples.f32", "bouts.npy", "corpus.json"])
+@pytest.mark.parametrize("name", ["samples.f32", "bouts.npy", "doubts.npy", "corpus.json"])
 def test_a_damaged_cache_is_rebuilt(prepared, plain, workspace, name):
     expected = prepared(plain).train.take(slice(None))
     (cached,) = workspace.root.glob(f"data/*/{name}")
@@ -80,6 +80,23 @@ def test_statistics_ignore_held_out_subjects(prepared, files):
         return prepared(files(takes, str(offset))).signature.channel_mean
 
     assert mean(0) == mean(0.5)
+
+
+def test_a_test_subject_sets_neither_rate_nor_window_nor_what_is_wild(workspace, files):
+    def trained_on(name, rate, seconds, gyro_gain):
+        short = [motion(n, 1.5, seed=seed) for seed in range(3) for n in (0, 1)]
+        short[0][40, 3] = 9999
+        contents = {f"{n}.csv": take(str(n // 2), LABELS[n % 2], values) for n, values in enumerate(short)}
+        gains = np.repeat([1, gyro_gain], 3)
+        contents |= {f"t{n}.csv": take("9", LABELS[n], motion(n, seconds, rate, 9) * gains, rate) for n in (0, 1)}
+        profile = with_data_options(load_profile(None, files(contents, name)), test_subjects=["9"])
+        data = prepare(profile, workspace)
+        np.testing.assert_array_equal(corpus_of(profile, workspace).samples, data.train.samples)
+        return data.signature, data.train.take(slice(None)).tolist()
+
+    signature, windows = trained_on("alike", 50, 1.5, 1)
+    assert (signature.rate_hz, signature.window_samples) == (50, 75)
+    assert trained_on("faster, longer and larger", 100, 10, 1000) == (signature, windows)
 
 
 def test_rate_and_channel_subsets(prepared, plain):

@@ -144,6 +144,13 @@ def test_a_garbled_number_counts_as_missing(read, files):
     assert np.argwhere(np.isnan(values)).tolist() == [[7, 2]]
 
 
+def test_a_marker_counts_as_missing_however_common(read, files):
+    cells = VALUES.copy()
+    cells[::10, 2] = -9999
+    values = read(files({"a.csv": as_csv(f"time,{NAMES}", TIMES, cells)})).recordings[0].values
+    np.testing.assert_array_equal(np.isnan(values), cells == -9999)
+
+
 def test_other_readings_are_channels(read, files):
     data = read(files({"a.csv": as_csv("time,force (N),x,y,z", TIMES, VALUES[:, 3] + 1000, VALUES[:, :3])}))
     assert data.channels == ["x", "y", "z", "force (N)"]

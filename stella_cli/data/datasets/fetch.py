@@ -15,7 +15,9 @@ from stella_cli.data.source import open_source
 from stella_cli.progress import log, task
 from stella_cli.runtime.channels import listed
 from stella_cli.runtime.errors import InputError
-from stella_cli.workspace import Workspace, file_sha256
+from stella_cli.workspace import Workspace, file_sha256, read_json, require_unchanged, write_json
+
+_RECEIPT = "download.json"
 
 
 def fetch(name: str, workspace: Workspace, url: str | None = None) -> dict[str, Any]:
@@ -26,11 +28,11 @@ def fetch(name: str, workspace: Workspace, url: str | None = None) -> dict[str, 
     dataset = catalog()[key]
     if not (url := url or dataset.url):
         raise InputError(f"{dataset.title} cannot be downloaded without an agreement with its publisher.", dataset.how)
-    folder = workspace.entry(DOWNLOADS, key, lambda draft: _download(key, dataset, url, draft / f"{key}.zip"))
+    archive = workspace.opened(DOWNLOADS, key, lambda draft: _download(key, dataset, url, draft), _verified)
     return {
         "name": key,
         "title": dataset.title,
-        "path": str(folder / f"{key}.zip"),
+        "path": str(archive),
         "checksum_verified": bool(dataset.sha256 or dataset.file_sha256),
         "licence": dataset.licence,
         "citation": dataset.citation,
@@ -57,7 +59,13 @@ class _Bar:
         pass
 
 
-def _download(key: str, dataset: Dataset, url: str, archive: Path) -> None:
+def _verified(folder: Path) -> Path:
+    require_unchanged(archive := folder / f"{folder.name}.zip", read_json(folder / _RECEIPT, ["sha256"])["sha256"])
+    return archive
+
+
+def _download(key: str, dataset: Dataset, url: str, folder: Path) -> None:
+    archive = folder / f"{key}.zip"
     by_hand = f"Or download {dataset.url or 'it'} yourself and give it with --data."
     log.info("%s. Licence: %s.", dataset.title, dataset.licence)
     pooch.get_logger().setLevel(logging.ERROR)
@@ -68,7 +76,8 @@ def _download(key: str, dataset: Dataset, url: str, archive: Path) -> None:
             raise InputError(f"{url} could not be downloaded ({error}).", f"Check the network. {by_hand}") from error
 
     corrupt = "The checksum of {} is not the known one, so the download was discarded."
-    if dataset.sha256 and file_sha256(archive) != dataset.sha256:
+    write_json(folder / _RECEIPT, {"sha256": (sha256 := file_sha256(archive))})
+    if dataset.sha256 not in ("", sha256):
         raise InputError(corrupt.format(url), f"Try again. {by_hand}")
     with open_source(archive) as members:
         for ending, expected in dataset.file_sha256.items():

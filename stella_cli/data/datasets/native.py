@@ -11,10 +11,11 @@ from functools import partial
 import numpy as np
 
 from stella_cli.config.data import DataSpec
+from stella_cli.data.datasets.legends import GESTURES, HHAR, LOCOMOTION, MHEALTH, PAMAP2, SKODA, USC_HAD
 from stella_cli.data.joining import join, prefixed
 from stella_cli.data.labelling import apply_sidecar
 from stella_cli.data.own_files import join_files, read_streams
-from stella_cli.data.recording import Recording
+from stella_cli.data.recording import Recording, same_text
 from stella_cli.data.sidecars import read_sidecar
 from stella_cli.data.source import Member
 from stella_cli.progress import log
@@ -22,40 +23,9 @@ from stella_cli.runtime.channels import AXES, listed
 from stella_cli.runtime.errors import InputError
 
 _AGAIN = 'Download the data set again. If these are your own files, set data.reader = "files".'
+_HEADER_BYTES = 1000
 # A block of three columns: the name that x, y and z are added to, the unit, and the first column (from 0).
 Vector = tuple[str, str, int]
-
-
-def _legend(text: str) -> dict[int, str]:
-    return {int(code): label for code, label in (entry.strip().split(" ", 1) for entry in text.split(","))}
-
-
-USC_HAD = _legend(
-    "1 walking forward, 2 walking left, 3 walking right, 4 walking upstairs, 5 walking downstairs, 6 running forward, "
-    "7 jumping, 8 sitting, 9 standing, 10 sleeping, 11 elevator up, 12 elevator down"
-)
-MHEALTH = _legend(
-    "1 standing, 2 sitting, 3 lying down, 4 walking, 5 climbing stairs, 6 waist bends, 7 arm raises, 8 knee bends, "
-    "9 cycling, 10 jogging, 11 running, 12 jumping"
-)
-PAMAP2 = _legend(
-    "1 lying, 2 sitting, 3 standing, 4 walking, 5 running, 6 cycling, 7 nordic walking, 12 ascending stairs, "
-    "13 descending stairs, 16 vacuum cleaning, 17 ironing, 24 rope jumping"
-)
-LOCOMOTION = _legend("0 random movement, 1 standing, 2 walking, 4 sitting, 5 lying")
-GESTURES = _legend(
-    "406516 open door 1, 404516 close door 1, 406517 open door 2, 404517 close door 2, 406520 open fridge, "
-    "404520 close fridge, 406505 open dishwasher, 404505 close dishwasher, 406519 open drawer 1, "
-    "404519 close drawer 1, 406511 open drawer 2, 404511 close drawer 2, 406508 open drawer 3, "
-    "404508 close drawer 3, 408512 clean table, 407521 drink from cup, 405506 toggle switch"
-)
-SKODA = _legend(
-    "48 write on notepad, 49 open hood, 50 close hood, 51 check front door gaps, 52 open left front door, "
-    "53 close left front door, 54 close both left doors, 55 check trunk gaps, 56 open and close trunk, "
-    "57 check steering wheel"
-)
-HHAR = {"bike": "biking", "sit": "sitting", "stand": "standing", "walk": "walking"}
-HHAR |= {"stairsup": "walking upstairs", "stairsdown": "walking downstairs"}
 
 
 def _recording(member: Member, matrix: np.ndarray, vectors: list[Vector], rate_hz: float, subject: str) -> Recording:
@@ -79,8 +49,8 @@ def _checked(member: Member, matrix: np.ndarray, width: int) -> np.ndarray:
 
 def _numbers(member: Member, width: int) -> np.ndarray:
     try:
-        with member.open() as stream, warnings.catch_warnings(action="ignore"):  # of an empty file
-            return _checked(member, np.loadtxt(io.TextIOWrapper(stream, "utf-8-sig"), ndmin=2), width)
+        with member.text() as text, warnings.catch_warnings(action="ignore"):  # of an empty file
+            return _checked(member, np.loadtxt(text, comments="# ", quotechar='"', ndmin=2), width)
     except ValueError as error:
         raise InputError(f"{member} is not in the publisher's format ({error}).", _AGAIN) from error
 
@@ -168,7 +138,7 @@ def _complete(recordings: list[Recording], channels: int) -> list[Recording]:
 
 def _hhar(own: list[Member], _: list[Member], spec: DataSpec) -> Iterator[Recording]:
     for recording in _complete(join_files(read_streams(own, spec)), 6):
-        recording.label_names = [HHAR.get(label, "") for label in recording.label_names]
+        recording.label_names = [HHAR.get(same_text(label), label) for label in recording.label_names]
         yield recording
 
 
@@ -177,8 +147,10 @@ def _gotov(own: list[Member], _: list[Member], spec: DataSpec) -> Iterator[Recor
     spec = spec.changed({"rename": {axis: f"acc_{axis}" for axis in AXES}, "units": {"acc": "g", "time": "ms"}})
     for stream in read_streams(own, spec):
         stream.subject, _maker, place = stream.files[0].stem.split("-")
-        spelt = (re.sub(r"(?=[A-Z])", " ", label.replace("staking", "stacking")) for label in stream.label_names)
-        stream.label_names = ["" if label == " N A" else label.lower() for label in spelt]
+        spelt = (
+            re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label.replace("staking", "stacking")) for label in stream.label_names
+        )
+        stream.label_names = [label.lower() for label in spelt]
         people.setdefault(stream.subject, []).append(prefixed(stream, place))
     yield from _complete([join(streams) for streams in people.values()], 9)
 
@@ -198,11 +170,13 @@ class Reader:
     dataset: str  # its entry in the catalog
     name_pattern: str
     read: Callable[[list[Member], list[Member], DataSpec], Iterator[Recording]]  # takes its own files, and all
-    first_bytes: bytes = b""
+    columns: tuple[str, ...] = ()  # that give its header away, in lower case and without punctuation
 
     def recognises(self, member: Member) -> bool:
-        named = re.fullmatch(self.name_pattern, member.path.name, re.IGNORECASE)
-        return bool(named) and (not self.first_bytes or self.first_bytes in member.read(200))
+        if not re.fullmatch(self.name_pattern, member.path.name, re.IGNORECASE):
+            return False
+        letters = re.sub(rb"[^a-z]", b"", member.read(_HEADER_BYTES).lower()).decode() if self.columns else ""
+        return all(column in letters for column in self.columns)
 
 
 _OPPORTUNITY = r"S\d-(ADL\d|Drill)\.dat"
@@ -210,10 +184,10 @@ READERS = {
     "usc-had": Reader("usc-had", r"a([1-9]|1[012])t\d\.mat", _usc_had),
     "mhealth": Reader("mhealth", r"mHealth_subject\d+\.log", _mhealth),
     "pamap2": Reader("pamap2", r"subject10\d\.dat", _pamap2),
-    "hhar": Reader("hhar", r"Watch_(accelerometer|gyroscope)\.csv", _hhar, b"Device,gt"),
-    "gotov": Reader("gotov", r"GOTOV\d+-GENEActiv-(wrist|ankle|chest)\.csv", _gotov),
+    "hhar": Reader("hhar", r"Watch_(accelerometer|gyroscope)\.csv", _hhar, ("arrivaltime", "device", "gt")),
+    "gotov": Reader("gotov", r"GOTOV\d+-GENEActiv-(wrist|ankle|chest)\.csv", _gotov, ("time", "labels")),
     "skoda": Reader("skoda", r"right_classall_clean\.mat", _skoda),
     "opportunity-locomotion": Reader("opportunity", _OPPORTUNITY, partial(_opportunity, 243, LOCOMOTION)),
     "opportunity-gestures": Reader("opportunity", _OPPORTUNITY, partial(_opportunity, 249, GESTURES)),
-    "ego4d": Reader("ego4d", r".*\.csv", _ego4d, b"component_timestamp_ms,canonical_timestamp_ms"),
+    "ego4d": Reader("ego4d", r".*\.csv", _ego4d, ("componenttimestampms", "canonicaltimestampms")),
 }
