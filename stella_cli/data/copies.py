@@ -1,5 +1,6 @@
 """Finding recordings that are copies of each other, whole or trimmed: in two splits, they would inflate the score."""
 
+import functools
 import hashlib
 import itertools
 from collections import Counter
@@ -31,10 +32,15 @@ def find_copies(recordings: list[Recording]) -> list[tuple[int, int]]:
     return sorted(pair for pair, count in shared.items() if count >= counts[pair[1]] / 2)
 
 
+@functools.cache
+def _weights(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(1 << 62, size=count, dtype=np.uint64) * 2 + 1
+
+
 def _passages(values: np.ndarray) -> set[int]:
     """Hashes of short runs of rows. Where they start depends on the values, so a trimmed copy has the same ones."""
     found = [np.empty(0, dtype=np.uint64)]
-    weights = np.random.default_rng(0).integers(1 << 62, size=_PASSAGE_ROWS * values.shape[1], dtype=np.uint64) * 2 + 1
+    weights = _weights(_PASSAGE_ROWS * values.shape[1])
     one_in = _ONE_IN * _ONE_IN if len(values) > _CHUNK_ROWS else _ONE_IN  # the rarer starts are among the commoner
     for first in range(0, len(values), _CHUNK_ROWS):
         bits = np.ascontiguousarray(values[first : first + _CHUNK_ROWS]).view(np.uint32)

@@ -103,7 +103,7 @@ def _open(folder: Path) -> Corpus:
 
 @functools.cache
 def _require_whole(file: Path, sha256: str, changed_ns: int) -> None:
-    """A search opens one corpus many times, and need not hash it each time."""
+    """A search opens one corpus many times. It is hashed once for each `changed_ns`."""
     require_unchanged(file, sha256)
 
 

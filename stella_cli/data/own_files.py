@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatch
@@ -11,10 +10,10 @@ import numpy as np
 
 from stella_cli.config.data import DataSpec
 from stella_cli.data import arrays, paths
+from stella_cli.data.file_groups import join_files
 from stella_cli.data.grouping import recordings_of
-from stella_cli.data.joining import NoOverlap, collide, join, prefixed
 from stella_cli.data.labelling import apply_sidecar
-from stella_cli.data.recording import MOST_CHANNELS, Recording, same_text
+from stella_cli.data.recording import MOST_CHANNELS, Recording
 from stella_cli.data.scenarios import SCENARIO_FILE
 from stella_cli.data.sidecars import Sidecar, read_sidecar
 from stella_cli.data.source import Member
@@ -22,7 +21,7 @@ from stella_cli.data.tables import PARQUET, TableReader
 from stella_cli.progress import log, task
 from stella_cli.runtime.channels import STANDARD_GRAVITY, listed, meaning, plain, triples
 from stella_cli.runtime.columns import Plan, make_plan, with_units
-from stella_cli.runtime.dialects import DIALECTS, SENSOR_LOGGER
+from stella_cli.runtime.dialects import SENSOR_LOGGER
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import NoTable
 
@@ -178,49 +177,3 @@ def _sensor_logger(stream: Recording, by_path: dict[str, Member], spec: DataSpec
         units["gravity"] = "g" if path.stem == "WristMotion" and not standard else "m/s^2"
         stream.units = with_units(stream.channels, with_units(stream.channels, stream.units, units), spec.units)
     return stream
-
-
-def join_files(streams: list[Recording]) -> list[Recording]:
-    """Files are one recording if their paths differ only in the sensor, or in where on the body it sat."""
-    by_folder = {dialect.name for dialect in DIALECTS if dialect.folder_is_recording}
-    groups: dict[tuple, list[Recording]] = {}
-    neighbours = Counter(stream.files[0].parent for stream in streams)
-    for stream in streams:
-        path = stream.files[0]
-        sensor, rest = paths.sensor_and_rest(path)
-        if stream.format in by_folder and (sensor or path.stem in ("Headphone", "WristMotion")):
-            key: object = path.parent
-            if not sensor and neighbours[path.parent] > 1:  # an earbud's or a watch's, beside the phone's
-                stream = prefixed(stream, path.stem.removesuffix("Motion"))
-        else:
-            key = tuple(rest) if sensor else path
-        groups.setdefault((key, same_text(stream.subject), stream.take), []).append(stream)
-    recordings = []
-    for group in groups.values():
-        try:
-            recordings += group if collide(group) else [join(group)]
-        except NoOverlap as error:
-            if not group[0].take:
-                raise
-            log.warning("%s Left out.", error.cause)
-    return _join_places(recordings)
-
-
-def _join_places(recordings: list[Recording]) -> list[Recording]:
-    groups: dict[object, list[tuple[str, Recording]]] = {}
-    for recording in recordings:
-        rest = paths.sensor_and_rest(recording.files[0])[1] if recording.on_calendar else []
-        is_place = [word in paths.PLACES or word in ("left", "right") for word in rest]
-        place = "_".join(word for word, placed in zip(rest, is_place, strict=True) if placed)
-        others = tuple(word for word, placed in zip(rest, is_place, strict=True) if not placed)
-        key = (others, recording.subject, recording.take) if paths.PLACES & set(rest) else id(recording)
-        groups.setdefault(key, []).append((place, recording))
-    joined = []
-    for group in groups.values():
-        try:
-            apart = len(group) == 1 or len(dict(group)) < len(group)
-            placed = [recording if apart else prefixed(recording, place) for place, recording in group]
-            joined += placed if apart else [join(placed)]
-        except NoOverlap:  # then the word is part of an activity's name
-            joined += [recording for _, recording in group]
-    return joined

@@ -22,8 +22,10 @@ def scenarios_of(recordings: list[Recording], data: Path | None) -> list[str]:
                     for _, row in read_sheet(path, _COLUMNS, _COLUMNS):
                         scenario = spellings.setdefault(same_text(row["scenario"]), row["scenario"])
                         given[row["video_uid"].lower()] = scenario
+    if not given:
+        return [""] * len(recordings)
     found = [next((given[name] for name in _names(recording) if name in given), "") for recording in recordings]
-    if given and not any(found):
+    if not any(found):
         log.warning("%s names none of the recordings, such as %s.", SCENARIO_FILE, recordings[0].name)
     return found
 

@@ -124,7 +124,7 @@ def open_source(path: Path) -> Iterator[list[Member]]:
         members = []
         for name, status in sorted(files_under(path), key=lambda found: natural(found[0])):
             file = Path(name)
-            member = Member(PurePosixPath(file.relative_to(root)), status.st_size, partial(file.open, "rb"), file)
+            member = Member(PurePosixPath(file.relative_to(root)), status.st_size, partial(_open_binary, file), file)
             if member.size > MOST_BYTES:
                 raise InputError(f"{file} is larger than {MOST_BYTES // 10**9} GB.", "Split it into several files.")
             if member.suffix == ".zip":
@@ -166,6 +166,10 @@ def _unzipped(
         else:
             members.append(member)
     return members
+
+
+def _open_binary(file: Path) -> IO[bytes]:
+    return file.open("rb")
 
 
 def _is_hidden(name: str) -> bool:

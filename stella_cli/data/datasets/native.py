@@ -12,9 +12,10 @@ import numpy as np
 
 from stella_cli.config.data import DataSpec
 from stella_cli.data.datasets.legends import GESTURES, HHAR, LOCOMOTION, MHEALTH, PAMAP2, SKODA, USC_HAD
+from stella_cli.data.file_groups import join_files
 from stella_cli.data.joining import join, prefixed
 from stella_cli.data.labelling import apply_sidecar
-from stella_cli.data.own_files import join_files, read_streams
+from stella_cli.data.own_files import read_streams
 from stella_cli.data.recording import Recording, same_text
 from stella_cli.data.sidecars import read_sidecar
 from stella_cli.data.source import Member
@@ -50,7 +51,8 @@ def _checked(member: Member, matrix: np.ndarray, width: int) -> np.ndarray:
 def _numbers(member: Member, width: int) -> np.ndarray:
     try:
         with member.text() as text, warnings.catch_warnings(action="ignore"):  # of an empty file
-            return _checked(member, np.loadtxt(text, comments="# ", quotechar='"', ndmin=2), width)
+            rows = (line for line in text if not line.startswith("# "))  # `#DIV/0!` is no comment
+            return _checked(member, np.loadtxt(rows, comments=None, quotechar='"', ndmin=2), width)
     except ValueError as error:
         raise InputError(f"{member} is not in the publisher's format ({error}).", _AGAIN) from error
 
