@@ -58,9 +58,9 @@ def test_it_resumes_after_a_failure_and_a_torn_write(propose, server, tmp_path):
     failed = propose(CLASS_OF, "--parallel", 1)
     assert (failed.code, "no credit" in failed.err, (tmp_path / "proposals.csv").exists()) == (2, True, False)
     (journal,) = tmp_path.rglob("*.jsonl")
-    journal.write_bytes(journal.read_bytes()[:-5])
+    journal.write_bytes(journal.read_bytes()[:-5].replace(b'", "', b'", "x', 1))  # one torn, one changed
     server.reply = knowing
-    assert propose(CLASS_OF).json["asked"] == 40 - 14
+    assert propose(CLASS_OF).json["asked"] == 40 - 13
     assert propose(CLASS_OF).json["asked"] == 0
     assert [row["proposed_action"] for row in read_table(tmp_path / "proposals.csv")] == list(CLASS_OF.values())
 

@@ -80,9 +80,10 @@ def propose(
 def _recalled(journal: Path) -> dict[str, Answer]:
     answers = {}
     for line in journal.read_bytes().splitlines() if journal.exists() else ():
-        with suppress(ValueError, TypeError):  # a line that an interruption tore is asked again
-            key, label, reasoning = json.loads(line)
-            answers[key] = Answer(label, reasoning)
+        with suppress(ValueError, TypeError):  # a line that is torn or changed is asked again
+            key, label, reasoning, checksum = json.loads(line)
+            if checksum == key_of(key, label, reasoning):
+                answers[key] = Answer(label, reasoning)
     return answers
 
 
@@ -97,7 +98,8 @@ def _ask(labeller: Labeller, questions: dict[str, str], journal: Path, has_answe
             answers[keys[position]] = answer
             if answer.label:
                 has_answered = True
-                print("\n" + json.dumps([keys[position], *answer]), end="", file=file, flush=True)
+                entry = keys[position], *answer
+                print("\n" + json.dumps([*entry, key_of(*entry)]), end="", file=file, flush=True)
             elif not has_answered and len(answers) == min(len(keys), _HOPELESS_AFTER):
                 raise InputError(
                     f"None of {labeller.name}'s first {len(answers)} replies names a class: {answer.reasoning[:200]!r}",
