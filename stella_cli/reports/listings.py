@@ -18,7 +18,7 @@ def show_inventory(result: dict[str, Any]) -> None:
                 [
                     r["run"],
                     r["profile"],
-                    r.get("recordings"),
+                    r["recordings"],
                     r["model"],
                     f"{r['window_s']:g} s",
                     f"{r['validation']['macro_f1']:.3f}",

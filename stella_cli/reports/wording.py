@@ -32,10 +32,12 @@ def answer_facts(answer: Document) -> dict[str, object]:
         timing += f", {milliseconds(paced['latency_ms']['p50'])} at the stride (measured)"
     elif answer["source"] == "measured":
         timing += " (measured; stella profile also times it at the stride)"
+    f1, own_f1 = (f"{scores['macro_f1']:.3f}" for scores in (answer["validation"], answer["validation"]["own_windows"]))
+    aside = f"; {own_f1} on its own windows, as `stella runs` shows and the test is scored" * (own_f1 != f1)
     return {
         "Input": f"{knob_text('window', knobs['window'])} at {knob_text('rate', knobs['rate'])}, "
         f"{knob_text('channels', knobs['channels'])}; a prediction every {answer['stride_s']:g} s",
-        "Validation": f"macro F1 {f1_text(answer['validation'])}, with its 95% interval (measured)",
+        "Validation": f"macro F1 {f1_text(answer['validation'])}, with its 95% interval (measured){aside}",
         "Test": f"macro F1 {test['macro_f1']:.3f}, accuracy {test['accuracy']:.3f} (measured once, after the choice)",
         "Held out": answer["held_out"],
         "Latency": timing,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stella_cli.artifacts import BUNDLES, RECORD_FILE, RUNS, find_bundle
+from stella_cli.artifacts import BUNDLES, RECORD_FILE, RUNS, find_bundle, read_record
 from stella_cli.config.profile import Profile
 from stella_cli.config.strict import shipped
 from stella_cli.data.prepare import Prepared, corpus_of, prepare
@@ -15,7 +15,7 @@ from stella_cli.progress import log
 from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.evaluation import graph_outputs, names_a_run
-from stella_cli.training.runs import Run, find_run
+from stella_cli.training.runs import Run, find_run, run_behind
 from stella_cli.workspace import Workspace, key_of, read_json
 
 ANALYSES = "analyses"
@@ -38,24 +38,23 @@ def names_a_model(workspace: Workspace, reference: str) -> bool:
 
 def analyze_model(workspace: Workspace, reference: str | None, permutations: int | None, seed: int) -> dict[str, Any]:
     """A run or a bundle, by default the newest run, with the data that it was trained on."""
-    bundle = None
-    if reference is not None and not names_a_run(workspace, reference):
-        bundle = find_bundle(workspace, reference)
-        reference = bundle.manifest.run
-        if not (workspace.root / RUNS / reference).is_dir():
-            raise InputError(
-                f"The bundle's run, {reference}, is not in this workspace, and only it knows the training data.",
-                "Give the workspace that made it with --workspace, or analyze recordings alone with --data.",
-            )
-    run = find_run(workspace, reference)
+    bundle = None if reference is None or names_a_run(workspace, reference) else find_bundle(workspace, reference)
+    if not (run := run_behind(workspace, bundle) if bundle else find_run(workspace, reference)):
+        raise InputError(
+            "The bundle's run is not in this workspace, and only it knows the training data.",
+            "Give the workspace that made it with --workspace, or analyze recordings alone with --data.",
+        )
     return _stored(workspace, run.profile, run.data(workspace), run, bundle, permutations, seed)
 
 
 def analyze_data(workspace: Workspace, profile: Profile, permutations: int | None, seed: int) -> dict[str, Any]:
     """A profile's data, with the newest run that was trained on just these windows, if there is one."""
     prepared = prepare(profile, workspace)
-    runs = workspace.readable(RUNS, Run.open)
-    run = next((run for run in runs if run.record["data"] == prepared.fingerprint), None)
+
+    def if_fitting(folder: Path) -> Run | None:
+        return Run.open(folder) if read_record(folder)["data"] == prepared.fingerprint else None
+
+    run = next(filter(None, workspace.readable(RUNS, if_fitting)), None)
     log.info("Profile %s, with %s.", profile.name, f"its newest run, {run.id}" if run else "no trained model")
     return _stored(workspace, profile, prepared, run, None, permutations, seed)
 
