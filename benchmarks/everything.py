@@ -1,0 +1,116 @@
+"""Time and peak memory of every command and of the Python API, on generated inputs of several shapes.
+
+    python -m benchmarks.everything [--cases usual,data] [--steps train,runs] [--keep FOLDER] [--processor-time]
+
+cases.py lists both. Each figure is one fresh process, from start to exit. The models are tiny and train for 100 steps,
+so what shows is the work around a model; speed.py times real ones.
+"""
+
+import argparse
+import compileall
+import functools
+import http.server
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from benchmarks.cases import CASES, STEPS
+
+READING_S = 1.0
+ROOT = Path(__file__).parents[1]
+_REVIEWED_SHARE = 27 / 355  # HiT-HAR's
+
+
+class Bench:
+    def __init__(self, root: Path, server: str) -> None:
+        self.root, self.server = root, server
+
+    def folder(self, case: str) -> Path:
+        folder = self.root / case
+        if not folder.exists():
+            if CASES[case].runs:
+                for need in {need for step in STEPS.values() if case in step.cases for need in step.needs}:
+                    self.require("usual", need)
+                shutil.copytree(self.folder("usual"), folder, symlinks=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            subprocess.run([sys.executable, "-m", "benchmarks.generated", case, folder], cwd=ROOT, check=True)
+        return folder
+
+    def require(self, case: str, name: str) -> None:
+        if not (self.folder(case) / f"{name}.out").exists():
+            self.run(case, name)
+
+    def run(self, case: str, name: str) -> dict[str, float]:
+        folder = self.folder(case)
+        for need in STEPS[name].needs:
+            self.require(case, need)
+        output, errors = folder / "output", folder / f"{name}.err"
+        with output.open("wb") as out, errors.open("wb") as err:
+            command, began = self._command(case, name), time.perf_counter()
+            environment = os.environ | {"STELLA_WORKSPACE": "workspace", "no_proxy": "127.0.0.1"}
+            process = subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=err)
+            _, status, used = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        if os.waitstatus_to_exitcode(status) not in (0, 3):  # so little training may miss an accuracy gate
+            sys.exit(f"{name} failed on the case {case}:\n{errors.read_text()}")
+        output.rename(folder / f"{name}.out")
+        if name == "labels-sample":  # the reviewer agrees with every row
+            sheet = folder / "review.csv"
+            sheet.write_bytes(sheet.read_bytes().replace(b",,,,,", b",gold,,,,"))
+        return {"wall_s": seconds, "processor_s": used.ru_utime + used.ru_stime, "peak_mb": used.ru_maxrss * 1024 / 1e6}
+
+    def _command(self, case: str, name: str) -> list[str]:
+        facts = {**vars(CASES[case]), "server": f"{self.server}/{case}"}
+        facts["reviewed"] = round(_REVIEWED_SHARE * CASES[case].narrations)
+        for key, maker in (("run", "train"), ("bundle", "quantize")):
+            if (made := self.folder(case) / f"{maker}.out").exists():
+                facts[key] = Path(json.loads(made.read_bytes())[key]).name
+        if STEPS[name].line.startswith("python"):
+            facts["bundle"] = f"workspace/bundles/{facts.get('bundle')}"
+            return [sys.executable, *shlex.split(STEPS[name].line.format(**facts))[1:]]
+        as_json = ["--json"] if name in ("train", "quantize") else []
+        return [sys.executable, "-m", "stella_cli", *shlex.split(STEPS[name].line.format(**facts)), *as_json]
+
+
+class _Files(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_: object) -> None:
+        """The table is all that is printed."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for option, known in (("--cases", CASES), ("--steps", STEPS)):
+        parser.add_argument(option, type=lambda text: text.split(","), default=list(known), help=", ".join(known))
+    parser.add_argument("--keep", type=Path, help="keep inputs and workspaces here, and reuse what it holds")
+    parser.add_argument("--processor-time", action="store_true", help="in place of wall time, for a busy machine")
+    options = parser.parse_args()
+    if unknown := {*options.cases} - {*CASES} | {*options.steps} - {*STEPS}:
+        parser.error(f"there is no {', '.join(sorted(unknown))}")
+    compileall.compile_dir(ROOT / "stella_cli", quiet=1)  # as an install does
+    with tempfile.TemporaryDirectory() as scratch:
+        root = (options.keep or Path(scratch)).resolve()
+        with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(_Files, directory=root)) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            bench = Bench(root, f"http://127.0.0.1:{server.server_port}")
+            print(f"Seconds / MB. Bold is over the target of {READING_S:g} s for a command that only reads.\n")
+            print("| | " + " | ".join(options.cases) + " |\n|---" + "|---:" * len(options.cases) + "|")
+            for name in (name for name in STEPS if name in options.steps):
+                cells = dict.fromkeys(options.cases, "")
+                for case in (case for case in cells if case in STEPS[name].cases):
+                    figures = bench.run(case, name)
+                    seconds = figures["processor_s" if options.processor_time else "wall_s"]
+                    bold = "**" * (STEPS[name].reads and seconds > READING_S)
+                    cells[case] = f"{bold}{seconds:.{2 if seconds < 2 else 1}f}{bold} / {figures['peak_mb']:.0f}"
+                if any(cells.values()):
+                    print(f"| {name} | " + " | ".join(cells.values()) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
