@@ -18,7 +18,6 @@ from stella_cli.config.study import Study, Variant
 from stella_cli.config.target import load_target
 from stella_cli.data.corpus import load_corpus
 from stella_cli.data.prepare import folds as profile_folds
-from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import InputError, StellaError
 from stella_cli.search.trials import Trials
 from stella_cli.training.evaluation import evaluate_run
@@ -121,7 +120,7 @@ def _scored(trials: Trials, profile: Profile, device: str, scheme: str | None = 
         if run.profile.model.has_memory:  # on test windows, beside the causal action F1
             facts |= {key: scores["test"][key]["macro_f1"] for key in WITH_CONTEXT if key in scores["test"]}
     else:
-        bundle = publish(workspace, Bundle.open(workspace.root / trial.bundle), profile.window.stride, run)
+        bundle = publish(workspace, trials.bundle(trial), profile.window.stride, run)
         scores, facts = bundle.manifest.accuracy, facts | {"bundle": str(bundle.folder), "scheme": scheme}
     return facts | {split: scores[split]["macro_f1"] for split in SPLITS}
 

@@ -161,7 +161,8 @@ def label_directions(encoder: str, labels: tuple[str, ...]) -> Tensor:
     from transformers import AutoModel, AutoTokenizer
 
     folder = locate_backbone(encoder, None).folder
-    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder).eval()
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    model = AutoModel.from_pretrained(folder, trust_remote_code=False).eval()
     texts = torch.cat([model(**tokenizer(label, return_tensors="pt"))[0].mean(1) for label in labels])
     axes, lengths, _ = torch.linalg.svd(F.normalize(texts, dim=-1), full_matrices=False)
     return F.normalize(F.pad((axes * lengths)[:, :WIDTH], (0, max(0, WIDTH - len(lengths)))), dim=-1)

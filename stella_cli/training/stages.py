@@ -98,6 +98,7 @@ def write_run(folder: Path, model: Classifier, profile: Profile, data: Prepared,
             "signature": data.signature.model_dump(mode="json"),
             "parameters": model.parameter_counts(),
             "weights_sha256": file_sha256(folder / WEIGHTS_FILE),
+            "validation_sha256": file_sha256(folder / VALIDATION_FILE),
             "validation": metrics.summary(data.validation, scores),
         },
     )
