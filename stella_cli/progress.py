@@ -42,6 +42,19 @@ def show() -> None:
 
 
 @contextmanager
+def paused() -> Iterator[None]:
+    """Leave the terminal to something else, such as ssh's question or a download's own bars."""
+    showing = _bars.live.is_started
+    if showing:
+        _bars.stop()
+    try:
+        yield
+    finally:
+        if showing:
+            _bars.start()
+
+
+@contextmanager
 def task(description: str, total: float | None = None) -> Iterator[Callable[..., None]]:
     """Show a bar while the block runs. Yields `update(completed, note="")`."""
     if not (log.isEnabledFor(logging.INFO) and stderr.is_terminal):

@@ -10,7 +10,7 @@ from stella_cli.commands.workload import RateOption, TestSubjectsOption, WindowO
 def analyze(
     what: Annotated[
         str | None,
-        typer.Argument(metavar="[PROFILE|RUN|BUNDLE]", help="Default: the newest run, else the profile watch."),
+        typer.Argument(metavar="profile|run|bundle", help="Default: the newest run, else the profile watch."),
     ] = None,
     data: DataOption = None,
     rate: RateOption = None,
@@ -24,9 +24,10 @@ def analyze(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find which classes the sensor cannot tell apart, and the F1 if they were merged.
+    """Find which classes the sensor cannot tell apart.
 
-    It needs no model, and uses one that was trained on the same data. Test subjects take no part.
+    It also gives the F1 if they were merged. It needs no model, but uses one that was trained on the same data. Test
+    subjects take no part.
 
     Example: stella analyze --data recordings.csv --window 2s --html analysis.html
     """

@@ -1,10 +1,14 @@
 """The `stella` program: its commands, and the one place where errors become exit codes."""
 
+import functools
 import importlib
 import sys
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
+from stella_cli.commands.options import working
 from stella_cli.runtime.errors import InputError, StellaError
 
 app = typer.Typer(
@@ -22,19 +26,49 @@ COMMANDS = (
     *("recommend", "train", "evaluate", "export", "quantize", "profile", "sweep", "report", "predict", "deploy"),
     *("personalize", "enrol", "study", "analyze", "labels", "data", "runs", "profiles", "targets", "doctor"),
 )
+
+
+def _with_progress(title: str, command: Any) -> Callable[..., None]:
+    """At a terminal, a bar runs for the whole command, so that no wait between the library's own bars is silent."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        from stella_cli import progress
+
+        progress.show()
+        with working:
+            if progress.stderr.is_terminal:
+                working.enter_context(progress.task(f"stella {title}"))
+            command(**options)
+
+    return run
+
+
 for name in COMMANDS:
     command = getattr(importlib.import_module(f"stella_cli.commands.{name}"), name)
     if isinstance(command, typer.Typer):
+        for member in command.registered_commands:
+            member.callback = _with_progress(name, member.callback)
         app.add_typer(command, name=name)
     else:
-        app.command(name)(command)
+        app.command(name)(_with_progress(name, command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"stella {version('stella-cli')}")
+        raise typer.Exit
 
 
 @app.callback()
-def _start() -> None:
-    from stella_cli import progress
-
-    progress.show()
+def _start(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

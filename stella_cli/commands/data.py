@@ -23,7 +23,7 @@ def inspect(
     rename: RenameOption = None,
     units: UnitsOption = None,
     channels: Annotated[str | None, typer.Option(help="Use only these channels or sensors, as in acc,gyro.")] = None,
-    path_pattern: Annotated[str | None, typer.Option(help="As in '{subject}/{label}_*.csv'.")] = None,
+    path_pattern: Annotated[str | None, typer.Option(help="What paths say, as in '{subject}/{label}_*.csv'.")] = None,
     plot: Annotated[Path | None, typer.Option(dir_okay=False, help="Draw the data to a .png, .svg or .pdf.")] = None,
     write_profile: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a profile to edit.")] = None,
     workspace: WorkspaceOption = None,

@@ -14,27 +14,34 @@ def deploy(
     ] = None,
     target: TargetOption = "local",
     threads: device.ThreadsOption = None,
+    provider: Annotated[
+        str | None, typer.Option(help="ONNX Runtime's execution provider, as in cuda. Default: the target's.")
+    ] = None,
     rollback: Annotated[bool, typer.Option("--rollback", help="Switch back to the previous model.")] = False,
     allow_fallback: device.FallbackOption = False,
     python: device.PythonOption = None,
-    timeout: device.TimeoutOption = device.TIMEOUT_S,
+    timeout: device.TimeoutOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Put a bundle and a streaming runner on a device, verify them there, and switch over in one step.
+    """Put a bundle and a streaming runner on a device.
+
+    They are verified there, and only then replace the model in use, in one step.
 
     Example: stella deploy --target raspberry-pi-5 --host ssh://pi@raspberrypi.local
     """
     from stella_cli.config.target import load_target
     from stella_cli.profiling import deploy as deployment
-    from stella_cli.profiling.hosts import parse_host
-    from stella_cli.profiling.plan import Plan
     from stella_cli.reports.devices import show_deployment
     from stella_cli.search.references import bundle_model_for
     from stella_cli.workspace import Workspace
 
     store, device_target = Workspace.open(workspace), load_target(target)
-    plan = Plan(parse_host(host), threads, allow_fallback=allow_fallback, python=python, timeout_s=timeout)
+    if provider:
+        from stella_cli.search.space import _provider, on_engine
+
+        device_target = on_engine(device_target, _provider(provider))
+    plan = device.plan(host, threads=threads, allow_fallback=allow_fallback, python=python, timeout_s=timeout)
     if rollback:
         result = deployment.roll_back(device_target, plan, folder)
     else:

@@ -1,11 +1,14 @@
 """Options of the commands that reach a device."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from stella_cli.commands.options import quantity
+
+if TYPE_CHECKING:
+    from stella_cli.profiling.plan import Plan
 
 HostOption = Annotated[str | None, typer.Option("--host", help="The device: ssh://user@host[:port] or adb://[serial].")]
 PythonOption = Annotated[
@@ -24,9 +27,16 @@ ThreadsOption = Annotated[
     int | None, typer.Option("--threads", min=1, max=512, help="CPU threads. Default: the target's, or up to 4.")
 ]
 TimeoutOption = Annotated[
-    float, typer.Option("--timeout", parser=quantity("duration"), help="Give up after this many silent seconds.")
+    float | None, quantity("duration", "Give up on a device that is silent this long. Default: 30s.", "--timeout")
 ]
 FallbackOption = Annotated[
     bool, typer.Option("--allow-fallback", help="Accept an accelerator that leaves some operators to the CPU.")
 ]
-TIMEOUT_S = 30.0
+
+
+def plan(host: str | None, **settings: Any) -> "Plan":
+    """A setting that is None keeps its default."""
+    from stella_cli.profiling.hosts import parse_host
+    from stella_cli.profiling.plan import Plan
+
+    return Plan(parse_host(host), **{name: value for name, value in settings.items() if value is not None})

@@ -1,6 +1,5 @@
 """`stella enrol`: teach a bundle from a few labelled seconds, without PyTorch."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,16 +10,12 @@ from stella_cli.commands.reading import ColumnsOption, FileRateOption, RenameOpt
 
 
 def enrol(
-    bundle: streaming.BundleArgument,
-    file: Annotated[
-        Path | None, typer.Argument(help="A file, folder or zip; - or a serial port for live lines.")
-    ] = None,
+    bundle: streaming.BundleArgument = None,
+    file: streaming.FileArgument = None,
     label: Annotated[str | None, typer.Option(help="The activity, known or new. Default: the file's labels.")] = None,
-    seconds: Annotated[
-        float | None, typer.Option(parser=quantity("duration"), help="Stop live input after this long, as in 10s.")
-    ] = None,
+    seconds: Annotated[float | None, quantity("duration", "Stop live input after this long, as in 10s.")] = None,
     show: Annotated[bool, typer.Option("--list", help="Show what is stored.")] = False,
-    erase: Annotated[str | None, typer.Option(metavar="LABEL", help="Erase one activity's enrolments.")] = None,
+    erase: Annotated[str | None, typer.Option(metavar="<label>", help="Erase one activity's enrolments.")] = None,
     erase_all: Annotated[bool, typer.Option("--erase-all", help="Erase every enrolment.")] = False,
     rate: FileRateOption = None,
     columns: ColumnsOption = None,
@@ -32,7 +27,7 @@ def enrol(
 ) -> None:
     """Add a wearer's own examples, or a new activity, to a bundle. Predictions use them at once.
 
-    Example: stella enrol my-bundle rowing.csv --label rowing
+    Example: stella enrol rowing.csv --label rowing
     """
     from stella_cli.artifacts import find_bundle
     from stella_cli.reports.enrolment import show_knowledge
@@ -41,20 +36,22 @@ def enrol(
     from stella_cli.runtime.knowledge import Knowledge
     from stella_cli.workspace import Workspace
 
-    if (file is not None) + show + (erase is not None) + erase_all != 1:
-        raise typer.BadParameter("give one of FILE, --list, --erase LABEL and --erase-all")
-    live = file is not None and lines.is_live(file)
+    actions = show + (erase is not None) + erase_all
+    if actions + (file is not None) > 1:
+        raise typer.BadParameter("give one of a file, --list, --erase LABEL and --erase-all")
+    bundle, source = (bundle, None) if actions else streaming.bundle_and_file(bundle, file)
+    live = source is not None and lines.is_live(source)
     if live and label is None:
         raise typer.BadParameter("name the activity that the live input shows", param_hint="--label")
     if seconds and not live:
         raise typer.BadParameter("it is for live input; a file is enrolled whole", param_hint="--seconds")
     found = find_bundle(Workspace.open(workspace), bundle)
     knowledge, done = Knowledge(found), dict[str, Any]()
-    if file is not None:
-        spec = reading(file, rate, columns, rename, units)
+    if source is not None:
+        spec = reading(source, rate, columns, rename, units)
         with Enrolment(found, check_scale=not any_scale) as enrolment:
             if live:
-                done["added"] = [runner.enrol_lines(enrolment, file, spec.hints(), str(label), seconds)]
+                done["added"] = [runner.enrol_lines(enrolment, source, spec.hints(), str(label), seconds)]
             else:
                 from stella_cli.data.enrolling import enrol_files
 

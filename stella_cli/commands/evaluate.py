@@ -9,7 +9,7 @@ from stella_cli.commands.reading import ColumnsOption, FileRateOption, RenameOpt
 
 def evaluate(
     model: Annotated[
-        str | None, typer.Argument(metavar="[RUN|BUNDLE]", help="An id or a folder. Default: the newest run.")
+        str | None, typer.Argument(metavar="run|bundle", help="An id or a folder. Default: the newest run.")
     ] = None,
     data: DataOption = None,
     stream: Annotated[
@@ -20,7 +20,7 @@ def evaluate(
     min_confidence: streaming.MinConfidenceOption = None,
     reject_unfamiliar: streaming.RejectUnfamiliarOption = False,
     leave_out: Annotated[
-        str | None, typer.Option(metavar="LABEL", help="Train without this activity, and score its rejection.")
+        str | None, typer.Option(metavar="<label>", help="Train without this activity, and score its rejection.")
     ] = None,
     rate: FileRateOption = None,
     columns: ColumnsOption = None,

@@ -1,24 +1,26 @@
 """Options of the commands that try many operating points. Each knob takes a list, as in 1,4,16."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stella_cli.commands.options import comma_list, quantity
+from stella_cli.commands.options import comma_list, parse_quantity, quantity
 
 if TYPE_CHECKING:
     from stella_cli.config.profile import Profile
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    **{"window": quantity("duration"), "rate": quantity("rate"), "channels": str, "backbone": str},
+    **{"window": partial(parse_quantity, "duration"), "rate": partial(parse_quantity, "rate")},
+    **dict.fromkeys(("channels", "backbone"), str),
     **dict.fromkeys(("tokens", "threads", "llm_depth"), lambda text: _count(text)),
 }
 
 
 def _option(help_text: str) -> Any:
-    return typer.Option(metavar="LIST", help=help_text)
+    return typer.Option(metavar="<list>", help=help_text)
 
 
 Tokens = Annotated[str | None, _option("Sensor tokens, as in 1,4,16.")]
@@ -33,9 +35,9 @@ Layouts = Annotated[str | None, _option("Layouts: prefix, paper.")]
 Schemes = Annotated[str | None, _option("Schemes: fp32, fp16, int8, int4, int8-llm, int4-llm.")]
 Providers = Annotated[str | None, _option("ONNX Runtime's execution providers, as in cpu,cuda.")]
 Threads = Annotated[str | None, _option("CPU threads, as in 1,2,4.")]
-DataRate = Annotated[float | None, typer.Option(parser=quantity("rate"), help="The rate of files with no clock.")]
+DataRate = Annotated[float | None, quantity("rate", "The rate of files with no clock.")]
 Retime = Annotated[bool, typer.Option("--retime", help="Time finished points afresh, as after a noisy run.")]
-Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Train on this Ray cluster, as in HEAD:6379.")]
+Cluster = Annotated[str | None, typer.Option(metavar="<address>", help="Train on this Ray cluster, as in HEAD:6379.")]
 
 
 def _count(text: str) -> int:

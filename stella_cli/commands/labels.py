@@ -8,7 +8,7 @@ import typer
 from stella_cli.commands.options import JsonOption, WorkspaceOption, emit, quantity
 
 labels = typer.Typer(
-    help="Turn narrations into training labels: a model proposes, people review a sample, and the two are merged."
+    help="Turn narrations into training labels.\n\nA model proposes, people review a sample, and the two are merged."
     "\n\nExample: stella labels propose narrations.csv --model Qwen/Qwen3-8B",
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -30,10 +30,10 @@ def propose(
         str, typer.Option(help="A Hugging Face name or folder; with --endpoint, that server's name for it.")
     ],
     endpoint: Annotated[
-        str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server, as in http://localhost:8000/v1.")
+        str | None, typer.Option(metavar="<url>", help="An OpenAI-compatible server, as in http://localhost:8000/v1.")
     ] = None,
     api_key_env: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The variable that holds its key. Default: STELLA_API_KEY.")
+        str | None, typer.Option(metavar="<name>", help="The variable that holds its key. Default: STELLA_API_KEY.")
     ] = None,
     parallel: Annotated[int, typer.Option(min=1, max=256, help="Requests to the endpoint at a time.")] = 4,
     taxonomy: TaxonomyOption = None,
@@ -42,7 +42,9 @@ def propose(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Have a language model propose a class for each narration. Run it again to resume.
+    """Have a language model propose a class for each narration.
+
+    Run it again to resume.
 
     Example: stella labels propose narrations.csv --model qwen3:8b --endpoint http://localhost:11434/v1
     """
@@ -69,7 +71,8 @@ def sample(
     proposals: ProposalsArgument = Path("proposals.csv"),
     size: Annotated[int, typer.Option(min=1, help="Rows to review.")] = 500,
     reviewed: Annotated[
-        list[Path] | None, typer.Option(metavar="SHEET", help="Leave out what this sheet has judged. May be repeated.")
+        list[Path] | None,
+        typer.Option(metavar="<sheet>", help="Leave out what this sheet has judged. Repeatable."),
     ] = None,
     semicolons: Annotated[bool, typer.Option("--semicolons", help="For spreadsheets that use decimal commas.")] = False,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the draw.")] = 0,
@@ -79,7 +82,9 @@ def sample(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Draw a sheet for people to review, with no duplicates and with more of the rare classes.
+    """Draw a sheet for people to review.
+
+    It has no duplicates, and more of the rare classes.
 
     Example: stella labels sample proposals.csv --size 300 --out review.csv
     """
@@ -103,16 +108,14 @@ def merge(
     ] = 0.8,
     unreviewed: Annotated[
         float | None,
-        typer.Option(
-            metavar="WEIGHT", parser=quantity("fraction"), help="Keep the model's other labels at this weight."
-        ),
+        quantity("fraction", "Keep the model's other labels at this weight."),
     ] = None,
     taxonomy: TaxonomyOption = None,
     overwrite: OverwriteOption = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Merge verdicts into weighted labels for `stella train`, and report their quality.
+    """Merge verdicts into weighted labels, and report their quality.
 
     Example: stella labels merge proposals.csv review.csv --out recordings
     """

@@ -6,10 +6,11 @@ import typer
 
 from stella_cli.commands.options import DataOption, JsonOption, WorkspaceOption, emit, quantity
 from stella_cli.commands.reading import ColumnsOption, FileRateOption, RenameOption, UnitsOption, reading
+from stella_cli.commands.workload import RunArgument
 
 
 def personalize(
-    run: Annotated[str | None, typer.Argument(help="An id or a folder. Default: the newest run.")] = None,
+    run: RunArgument = None,
     data: DataOption = None,
     subject: Annotated[str | None, typer.Option(help="The wearer, where the data holds several people.")] = None,
     method: Annotated[
@@ -17,13 +18,12 @@ def personalize(
     ] = "vote",
     k: Annotated[int | None, typer.Option("--k", help="Neighbours retrieved. Default: 9.")] = None,
     test_share: Annotated[
-        float | None,
-        typer.Option(parser=quantity("fraction"), help="Of each activity, kept for scoring. Default: 0.5."),
+        float | None, quantity("fraction", "Of each activity, kept for scoring. Default: 0.5.")
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Leave out the baselines and the learning curve.")] = False,
-    budget: Annotated[float | None, typer.Option(parser=quantity("duration"), help="Default: 110s.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Of the random draw and the tuning.")] = None,
-    erase: Annotated[bool, typer.Option("--erase", help="Remove the personal RUN and its bundles.")] = False,
+    budget: Annotated[float | None, quantity("duration", "Wall-clock time to keep within. Default: 110s.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Seeds the random draw and the tuning.")] = None,
+    erase: Annotated[bool, typer.Option("--erase", help="Remove the named personal run and its bundles.")] = False,
     rate: FileRateOption = None,
     columns: ColumnsOption = None,
     rename: RenameOption = None,
@@ -47,7 +47,7 @@ def personalize(
     store = Workspace.open(workspace)
     if erase:
         if run is None or data is not None:
-            raise typer.BadParameter("name the RUN to erase, and give no --data", param_hint="--erase")
+            raise typer.BadParameter("name the run to erase, and give no --data", param_hint="--erase")
         return emit(wearer.erase(store, find_run(store, run)), as_json, show_erased)
     if data is None:
         raise typer.BadParameter("give the wearer's labelled recordings", param_hint="--data")

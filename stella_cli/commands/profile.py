@@ -19,7 +19,7 @@ from stella_cli.commands.workload import BackboneOption, RateOption, WindowOptio
 def profile(
     models: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[BUNDLE|FILE.onnx]...", help="Several are compared. Default: the newest bundle."),
+        typer.Argument(metavar="bundle|file.onnx", help="Several are compared. Default: the newest bundle."),
     ] = None,
     target: TargetOption = "local",
     host: device.HostOption = None,
@@ -30,8 +30,7 @@ def profile(
         int | None, typer.Option(min=0, max=100_000, help="Runs at the stride; 0 for none. Default: 8 seconds' worth.")
     ] = None,
     duration: Annotated[
-        float | None,
-        typer.Option(parser=quantity("duration"), help="Keep the device busy this long, to see it throttle."),
+        float | None, quantity("duration", "Keep the device busy this long, to see it throttle.")
     ] = None,
     battery: Annotated[str | None, typer.Option(help="A capacity, as in 5000mAh or 19Wh, for battery life.")] = None,
     estimate: Annotated[bool, typer.Option("--estimate", help="Estimate, even where it could be measured.")] = False,
@@ -41,10 +40,10 @@ def profile(
     allow_fallback: device.FallbackOption = False,
     python: device.PythonOption = None,
     perf_test: device.PerfTestOption = None,
-    timeout: device.TimeoutOption = device.TIMEOUT_S,
+    timeout: device.TimeoutOption = None,
     pytorch: Annotated[
         str | None,
-        typer.Option(metavar="DEVICE", help="Time with PyTorch here: cuda (as a CUDA graph), cuda:N or cpu."),
+        typer.Option(metavar="<device>", help="Time with PyTorch here: cuda (as a CUDA graph), cuda:N or cpu."),
     ] = None,
     random_weights: Annotated[
         bool,
@@ -53,10 +52,10 @@ def profile(
             help="Time an untrained model. The argument is then a profile; the next options change it.",
         ),
     ] = False,
-    scheme: Annotated[str | None, typer.Option(help="One, or a list to compare. Default: the target's first.")] = None,
+    scheme: Annotated[str | None, typer.Option(help="Schemes to compare. Default: the target's first.")] = None,
     model: Annotated[str | None, typer.Option(help="The model family, as for `stella train`.")] = None,
     layout: Annotated[str | None, typer.Option(help="prefix or paper.")] = None,
-    tokens: Annotated[int | None, typer.Option(help="Sensor tokens.")] = None,
+    tokens: Annotated[int | None, typer.Option(help="Sensor tokens, as for `stella train`.")] = None,
     backbone: BackboneOption = None,
     llm_depth: Annotated[int | None, typer.Option(help="Keep only the LLM's first blocks.")] = None,
     data: DataOption = None,
@@ -67,15 +66,15 @@ def profile(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure latency, memory and energy on a device, or estimate them without it.
+    """Measure latency, memory and energy on a device.
+
+    For a --target other than this machine, they are estimated unless --host reaches it.
 
     Example: stella profile --target jetson-xavier --host ssh://nvidia@jetson.local --stride 1s
     """
     from stella_cli.config.target import load_target
     from stella_cli.profiling.energy import watt_hours
-    from stella_cli.profiling.hosts import parse_host
     from stella_cli.profiling.model_file import ModelFile, parse_shapes
-    from stella_cli.profiling.plan import Plan
     from stella_cli.profiling.profile import profile_model
     from stella_cli.reports.profiling import show_comparison, show_profile
     from stella_cli.runtime.errors import InputError
@@ -83,8 +82,8 @@ def profile(
     from stella_cli.workspace import Workspace
 
     store, device_target, shapes = Workspace.open(workspace), load_target(target), parse_shapes(shape or [])
-    plan = Plan(
-        host=parse_host(host),
+    plan = device.plan(
+        host,
         threads=threads,
         stride_s=stride,
         runs=runs,
@@ -129,7 +128,7 @@ def profile(
     elif on_pytorch:
         files = [on_pytorch.trained(reference) for reference in models or (None,)]
     else:
-        files = [model_for(store, reference, device_target, shapes, 4 * timeout) for reference in models or (None,)]
+        files = [model_for(store, name, device_target, shapes, 4 * plan.timeout_s) for name in models or (None,)]
     if len(files) == 1:
         emit(profile_model(store, files[0], device_target, plan), as_json, show_profile)
     else:

@@ -16,10 +16,8 @@ def quantize(
         ),
     ] = None,
     target: TargetOption = "local",
-    max_drop: Annotated[
-        float, typer.Option(parser=quantity("fraction"), help="Validation F1 that may be lost, as in 0.01 or 1%.")
-    ] = 0.01,
-    max_size: Annotated[float | None, typer.Option(parser=quantity("size"), help="Largest bundle, as in 64MB.")] = None,
+    max_drop: Annotated[float, quantity("fraction", "Validation F1 that may be lost, as in 0.01 or 1%.")] = 0.01,
+    max_size: Annotated[float | None, quantity("size", "Largest bundle, as in 64MB.")] = None,
     stride: StrideOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,

@@ -10,9 +10,7 @@ from stella_cli.commands.options import comma_list, quantity
 if TYPE_CHECKING:
     from stella_cli.config.data import DataSpec
 
-FileRateOption = Annotated[
-    float | None, typer.Option("--rate", parser=quantity("rate"), help="Sampling rate of data with no time column.")
-]
+FileRateOption = Annotated[float | None, quantity("rate", "Sampling rate of data with no time column.", "--rate")]
 ColumnsOption = Annotated[
     str | None, typer.Option("--columns", help="Names for data with no header, as in time,acc_x,acc_y,acc_z.")
 ]

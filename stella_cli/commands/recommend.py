@@ -1,16 +1,9 @@
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from stella_cli.commands import device_options as remote
 from stella_cli.commands import knobs as knob
-from stella_cli.commands.device_options import (
-    TIMEOUT_S,
-    FallbackOption,
-    HostOption,
-    PerfTestOption,
-    PythonOption,
-    TimeoutOption,
-)
 from stella_cli.commands.options import (
     DataOption,
     JsonOption,
@@ -23,24 +16,20 @@ from stella_cli.commands.options import (
 from stella_cli.commands.workload import DeviceOption, ProfileArgument, SeedOption, TestSubjectsOption
 
 
-def _option(kind: str, help_text: str) -> Any:
-    return typer.Option(parser=quantity(kind), help=help_text)
-
-
 def recommend(
     profile: ProfileArgument = None,
     stride: StrideOption = None,
     data: DataOption = None,
     target: TargetOption = "local",
-    host: HostOption = None,
-    budget: Annotated[float | None, _option("duration", "Wall-clock time to search for. Default: 6m.")] = None,
-    min_f1: Annotated[float | None, _option("fraction", "Least validation macro F1, as in 0.9.")] = None,
-    max_duty: Annotated[float, _option("fraction", "Largest share of the stride spent predicting.")] = 0.5,
-    max_latency: Annotated[float | None, _option("duration", "Longest prediction, as in 20ms.")] = None,
-    max_ram: Annotated[float | None, _option("size", "Largest peak RAM, as in 256MB.")] = None,
-    max_size: Annotated[float | None, _option("size", "Largest bundle, as in 64MB.")] = None,
-    max_window: Annotated[float | None, _option("duration", "Longest window, which sets the reaction time.")] = None,
-    max_power: Annotated[float | None, _option("power", "Highest mean draw of the device, as in 4W.")] = None,
+    host: remote.HostOption = None,
+    budget: Annotated[float | None, quantity("duration", "Wall-clock time to search for. Default: 6m.")] = None,
+    min_f1: Annotated[float | None, quantity("fraction", "Least validation macro F1, as in 0.9.")] = None,
+    max_duty: Annotated[float, quantity("fraction", "Largest share of the stride spent predicting.")] = 0.5,
+    max_latency: Annotated[float | None, quantity("duration", "Longest prediction, as in 20ms.")] = None,
+    max_ram: Annotated[float | None, quantity("size", "Largest peak RAM, as in 256MB.")] = None,
+    max_size: Annotated[float | None, quantity("size", "Largest bundle, as in 64MB.")] = None,
+    max_window: Annotated[float | None, quantity("duration", "Longest window, which sets the reaction time.")] = None,
+    max_power: Annotated[float | None, quantity("power", "Highest mean draw of the device, as in 4W.")] = None,
     optimize: Annotated[
         str | None, typer.Option(help="f1, latency, energy or size. Default: the fastest within noise of the best F1.")
     ] = None,
@@ -65,22 +54,21 @@ def recommend(
     seed: SeedOption = None,
     device: DeviceOption = "auto",
     cluster: knob.Cluster = None,
-    python: PythonOption = None,
-    perf_test: PerfTestOption = None,
-    allow_fallback: FallbackOption = False,
-    timeout: TimeoutOption = TIMEOUT_S,
+    python: remote.PythonOption = None,
+    perf_test: remote.PerfTestOption = None,
+    allow_fallback: remote.FallbackOption = False,
+    timeout: remote.TimeoutOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the model to ship: search windows, sensors, tokens, schemes and threads under your limits.
+    """Find the model to ship, under your limits.
 
-    A list replaces the values that the search would try for that knob. When nothing fits, the exit code is 3.
+    It trains, quantizes and times models over windows, sensors, tokens, schemes and threads. A list replaces the values
+    that it would try for that knob. When nothing fits, the exit code is 3.
 
     Example: stella recommend --stride 1s --data recordings.csv --target raspberry-pi-5 --max-size 64MB
     """
     from stella_cli.config.target import load_target
-    from stella_cli.profiling.hosts import parse_host
-    from stella_cli.profiling.plan import Plan
     from stella_cli.reports.searches import show_recommendation
     from stella_cli.search import recommend as search
     from stella_cli.search.bench import Setting
@@ -94,7 +82,7 @@ def recommend(
         **{"scheme": scheme, "provider": provider, "threads": threads},
     )
     base = knob.workload(profile, data, knobs, data_rate, stride, test_subjects, seed)
-    plan = Plan(parse_host(host), python=python, perf_test=perf_test, allow_fallback=allow_fallback, timeout_s=timeout)
+    plan = remote.plan(host, python=python, perf_test=perf_test, allow_fallback=allow_fallback, timeout_s=timeout)
     setting = Setting(Workspace.open(workspace), load_target(target), plan, cluster, device, retime, target)
     limits = Limits(min_f1, max_duty, max_latency, max_ram, max_size, max_window, max_power)
     goal = Goal(limits, (model or base.model.family).lower(), optimize and optimize.lower())

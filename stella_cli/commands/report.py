@@ -19,7 +19,9 @@ def report(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write the evidence for a recommendation or a sweep: an HTML page that works offline, Markdown and CSV.
+    """Write the evidence for a recommendation or a sweep.
+
+    It comes as an HTML page that works offline, as Markdown and as CSV.
 
     Example: stella report --output report.html
     """

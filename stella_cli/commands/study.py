@@ -11,14 +11,12 @@ def study(
     name: Annotated[str | None, typer.Argument(help="A built-in study or a TOML file. With none, list them.")] = None,
     profile: ProfileArgument = None,
     data: DataOption = None,
-    only: Annotated[str | None, typer.Option(metavar="LIST", help="Variants to run, as in default,G2.")] = None,
-    seeds: Annotated[str | None, typer.Option(metavar="LIST", help="Seeds, as in 0,1,2.")] = None,
+    only: Annotated[str | None, typer.Option(metavar="<list>", help="Variants to run, as in default,G2.")] = None,
+    seeds: Annotated[str | None, typer.Option(metavar="<list>", help="Seeds, as in 0,1,2.")] = None,
     folds: Annotated[
         str | None, typer.Option(help="A number, each (one per subject) or none. Default: the paper's protocol.")
     ] = None,
-    budget: Annotated[
-        float | None, typer.Option(parser=quantity("duration"), help="Longest time to train each model, as in 2m.")
-    ] = None,
+    budget: Annotated[float | None, quantity("duration", "Longest time to train each model, as in 2m.")] = None,
     device: DeviceOption = "auto",
     cluster: Cluster = None,
     workspace: WorkspaceOption = None,

@@ -11,7 +11,7 @@ targets = typer.Typer(rich_markup_mode=None)
 
 @targets.callback(invoke_without_command=True)
 def _list(context: typer.Context, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
-    """List the devices that stella knows, show one, or describe a new one.
+    """List the known devices, show one, or describe a new one.
 
     Example: stella targets show jetson-xavier > my-board.toml
     """
@@ -52,18 +52,16 @@ def probe(
     threads: device.ThreadsOption = None,
     python: device.PythonOption = None,
     perf_test: device.PerfTestOption = None,
-    timeout: device.TimeoutOption = device.TIMEOUT_S,
+    timeout: device.TimeoutOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a target file from a live device: what it can load, and how fast it is.
+    """Write a target file: what a live device loads, and how fast.
 
     Example: stella targets probe --host ssh://pi@raspberrypi.local --output my-pi.toml
     """
     from stella_cli.profiling import probe as probing
-    from stella_cli.profiling.hosts import parse_host
-    from stella_cli.profiling.plan import Plan
     from stella_cli.reports.devices import show_probe
 
-    plan = Plan(parse_host(host), threads, python=python, perf_test=perf_test, timeout_s=timeout)
+    plan = device.plan(host, threads=threads, python=python, perf_test=perf_test, timeout_s=timeout)
     emit({"file": str(output), **probing.probe(plan, output).model_dump()}, as_json, show_probe)

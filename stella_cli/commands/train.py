@@ -34,7 +34,7 @@ def train(
         str | None, typer.Option(help="What the LLM scores: name, alias (one token) or generic.")
     ] = None,
     llm_depth: Annotated[int | None, typer.Option(help="Keep only the LLM's first blocks. Default: all.")] = None,
-    distill: Annotated[str | None, typer.Option(metavar="RUN", help="Also learn from this run's answers.")] = None,
+    distill: Annotated[str | None, typer.Option(metavar="<run>", help="Also learn from this run's answers.")] = None,
     rate: RateOption = None,
     window: WindowOption = None,
     stride: StrideOption = None,
