@@ -1,22 +1,25 @@
 """stella's end of the link to an agent, on this machine or over ssh."""
 
+import functools
 import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from stella_cli import runtime
+from stella_cli.config.strict import shipped
+from stella_cli.config.target import Target
 from stella_cli.profiling.hosts import Host
 from stella_cli.profiling.model_file import ModelFile
-from stella_cli.progress import task
+from stella_cli.profiling.plan import Plan
+from stella_cli.progress import log, paused, task
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.store import CHUNK_BYTES
-from stella_cli.runtime.wire import BOOTSTRAP, Child, Closed, Silent
+from stella_cli.runtime.wire import BOOTSTRAP, Child, Closed, Silent, local_program
 
-TIMEOUT_S = 30.0
 CONNECT_S = 10
 RUNTIME_PACKAGE = "stella_runtime"
 _TYPING_S = 120  # for a password or a new host key
@@ -51,8 +54,7 @@ def runtime_sources() -> dict[str, str]:
 
 def _program(module: str, host: Host | None) -> str:
     if host is None:
-        path = [str(Path(runtime.__file__).parents[2]), *filter(None, sys.path)]
-        return f"sys.path[:] = {path!r}\nfrom {runtime.__name__}.{module} import main\nmain()"
+        return local_program(f"{runtime.__name__}.{module}")
     sources = {f"{RUNTIME_PACKAGE}.{name}".removesuffix(".__init__"): text for name, text in runtime_sources().items()}
     return _LOADER.format(sources=sources, module=f"{RUNTIME_PACKAGE}.{module}")
 
@@ -104,9 +106,11 @@ class Connection:
             def next_chunk(message: dict[str, Any]) -> bytes:
                 nonlocal update
                 update = update or bar.enter_context(task(f"Copying the model to {self._host}", model.size_bytes))
-                name, offset = message["want"], sent[message["want"]]  # only the model's own files can be asked for
+                name = message.get("want")
+                if not isinstance(name, str) or name not in sent:  # only the model's own files can be asked for
+                    raise Closed
                 with (model.path.parent / name).open("rb") as file:
-                    file.seek(offset)
+                    file.seek(sent[name])
                     chunk = file.read(CHUNK_BYTES)
                 sent[name] += len(chunk)
                 update(sum(sent.values()))
@@ -117,21 +121,30 @@ class Connection:
 
 
 @contextmanager
-def connect(host: Host | None, python: str = "python3", timeout_s: float = TIMEOUT_S) -> Iterator[Connection]:
+def connect(target: Target, plan: Plan) -> Iterator[Connection]:
     """Start an agent. However the block ends, the agent and its worker end with it."""
+    host, python, timeout_s = plan.host, plan.python or target.python, plan.timeout_s
     # ssh starts in the home folder, and a quoted tilde would not be expanded.
     launch = [python.replace("~/", "./", python.startswith("~/")) if host else sys.executable, "-c", BOOTSTRAP]
     interactive = host is not None and sys.stdin is not None and sys.stdin.isatty()
     where = str(host or "this machine")
     command = _ssh_command(host, launch, timeout_s, interactive) if host else launch
     connected = False
+    if interactive:
+        _announce(where)
     with Child(command, _TYPING_S if interactive else max(timeout_s, CONNECT_S + 2)) as child:
         try:
-            child.start(_program("agent", host))
-            child.send(timeout_s=timeout_s, worker_command=launch, worker_program=_program("worker", host))
-            child.receive(child.timeout_s)
+            with paused() if interactive else nullcontext():  # ssh may have a question
+                child.start(_program("agent", host))
+                child.send(timeout_s=timeout_s, worker_command=launch, worker_program=_program("worker", host))
+                child.receive(child.timeout_s)
             connected, child.timeout_s = True, timeout_s
             yield Connection(child, host)
+        except InputError as error:
+            if host is None:
+                raise
+            next_step = error.next_step.replace("`stella doctor`", f"`{_doctor_command(target, plan)}`")
+            raise InputError(f"On {where}: {error.cause}", next_step) from error
         except Silent:
             raise InputError(
                 f"The agent on {where} has not answered for {child.timeout_s:g} s.",
@@ -139,6 +152,19 @@ def connect(host: Host | None, python: str = "python3", timeout_s: float = TIMEO
             ) from None
         except Closed:
             raise _ended(child, where, python, connected) from None
+
+
+def _doctor_command(target: Target, plan: Plan) -> str:
+    """Without its options, `stella doctor` would examine this machine."""
+    words = ["stella", "doctor", "--host", str(plan.host), *(("--python", plan.python) if plan.python else ())]
+    name = target.name if target.name in shipped("targets") else f"{target.name}.toml"
+    return shlex.join(words if target.is_local else [*words, "--target", name])
+
+
+@functools.cache
+def _announce(where: str) -> None:
+    """Once, since a search connects for every timing."""
+    log.info("Connecting to %s.", where)
 
 
 def _ended(child: Child, where: str, python: str, connected: bool) -> InputError:

@@ -51,8 +51,7 @@ def deploy(model: ModelFile, target: Target, plan: Plan, folder: str | None) -> 
             raise InputError("This bundle has no golden outputs to verify.", "Build it again with `stella quantize`.")
         check_placement(message["verified"], checker, plan)
 
-    python = plan.python or target.python
-    with connect(plan.host, python, plan.timeout_s) as agent:
+    with connect(target, plan) as agent:
         job = plan.loading(model, checker) | {"folder": agent.place(model), "trace": not checker.on_cpu}
         with task("Verifying the golden outputs"):
             files = {"key": key_of(hashes), "hashes": hashes, "scripts": scripts}
@@ -66,14 +65,14 @@ def deploy(model: ModelFile, target: Target, plan: Plan, folder: str | None) -> 
         "target": target.name,
         "host": plan.host and str(plan.host),
         "verified_on_target": on_target,
-        "python": python,
+        "python": plan.python or target.python,
         **{key: done[key] for key in ("folder", "release", "previous", "golden", "runtime")},
     }
 
 
 def roll_back(target: Target, plan: Plan, folder: str | None) -> dict[str, Any]:
     home = destination(plan, folder)
-    with connect(plan.host, plan.python or target.python, plan.timeout_s) as agent:
+    with connect(target, plan) as agent:
         return {"host": plan.host and str(plan.host), **agent.ask("roll_back", home=home)}
 
 

@@ -29,7 +29,7 @@ def ceilings(onnxruntime: dict[str, Any]) -> tuple[int, int]:
 def inspect(target: Target, plan: Plan) -> dict[str, Any]:
     if plan.host and plan.host.transport == "adb":
         return Phone(plan.host, plan.timeout_s).inspect()
-    with connect(plan.host, plan.python or target.python, plan.timeout_s) as agent:
+    with connect(target, plan) as agent:
         return agent.ask("inspect", lambda _: None)
 
 

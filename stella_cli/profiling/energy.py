@@ -14,7 +14,7 @@ _CAPACITY = re.compile(r"(\d*\.?\d+)\s*(m?)([wa])h(?:\s*@\s*(\d*\.?\d+)\s*v)?", 
 
 
 def watt_hours(text: str) -> float:
-    match = _CAPACITY.fullmatch(text.strip().lower()[:40])
+    match = _CAPACITY.fullmatch(text.strip().lower()) if len(text) <= 40 else None
     if match:
         amount, milli, unit, volts = match.groups()
         energy = float(amount) / (1e3 if milli else 1) * (float(volts or _NOMINAL_VOLTS) if unit == "a" else 1)

@@ -4,6 +4,7 @@ Each unknown is a correction with a Gaussian prior. The fit is on log latency, a
 covariance, so it is wide for a kind of work that no evidence covers. docs/profiling.md gives its error.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +13,11 @@ import numpy as np
 from scipy.optimize import approx_fprime, least_squares
 
 from stella_cli.config.target import Published, Rates, Target
-from stella_cli.profiling.measure import MEASUREMENTS, RECORD_FILE, this_machine
+from stella_cli.profiling.measure import MEASUREMENTS, read_measurement, this_machine
 from stella_cli.profiling.model_file import ModelFile
 from stella_cli.runtime.engines import default_threads
 from stella_cli.runtime.errors import InputError
-from stella_cli.workspace import Workspace, key_of, read_json
+from stella_cli.workspace import Workspace, key_of
 
 KINDS = ("fp32", "conv", "fp16", "int8", "blocked")
 _Z_90 = 1.645
@@ -116,8 +117,7 @@ def measured_points(workspace: Workspace, target: Target) -> list[Point]:
     here = key_of(this_machine())
     conditions = None
     points: dict[str, Point] = {}
-    for folder in workspace.entries(MEASUREMENTS)[:_MOST_RECORDS]:
-        record = read_json(folder / RECORD_FILE)
+    for record in itertools.islice(workspace.readable(MEASUREMENTS, read_measurement), _MOST_RECORDS):
         if record["target"] != target.name or record["opener"] or (record["device"] == here) != target.is_local:
             continue
         these = [record["device"], record["provider"], record["runtime"], record["machine"]["power_mode"]]

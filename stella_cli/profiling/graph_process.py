@@ -1,22 +1,18 @@
 """Describing a user's own ONNX file in a process of its own, since running it may hang or crash."""
 
-import contextlib
-import os
 import sys
-import threading
 from pathlib import Path
 from typing import Any
 
 from stella_cli.profiling.graph import Shape, describe
 from stella_cli.runtime.errors import InputError, StellaError
-from stella_cli.runtime.wire import BOOTSTRAP, Child, Closed, Link, Silent
+from stella_cli.runtime.wire import BOOTSTRAP, Child, Closed, Link, Silent, local_program, serve_once
 
 
 def describe_apart(path: Path, shapes: dict[str, Shape], timeout_s: float) -> dict[str, Any]:
-    search_path = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
     with Child([sys.executable, "-c", BOOTSTRAP], timeout_s) as child:
         try:
-            child.start(f"sys.path[:] = {search_path!r}\nfrom {__name__} import serve\nserve()")
+            child.start(local_program(__name__))
             child.send(path=str(path), shapes=shapes)
             return child.receive(timeout_s)["result"]
         except Silent:
@@ -32,20 +28,14 @@ def describe_apart(path: Path, shapes: dict[str, Shape], timeout_s: float) -> di
             ) from None
 
 
-def serve() -> None:
-    link = Link.to_parent()
-    request = link.receive(None)
-
-    def leave_with_parent() -> None:
-        with contextlib.suppress(Closed):
-            link.receive(None)
-        os._exit(1)
-
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+def _described(link: Link, request: dict[str, Any]) -> dict[str, Any]:
     try:
-        link.send(result=describe(Path(request["path"]), request["shapes"]))
-    except StellaError as error:
-        link.send_error(error)
+        return describe(Path(request["path"]), request["shapes"])
+    except StellaError:
+        raise
     except Exception as error:  # a malformed graph can fail in any way
-        link.send_error(InputError(f"{request['path']} is not a valid ONNX graph ({error!r}).", "Export it again."))
-    os._exit(0)  # an ordinary exit would wait on the thread that reads standard input
+        raise InputError(f"{request['path']} is not a valid ONNX graph ({error!r}).", "Export it again.") from error
+
+
+def main() -> None:
+    serve_once(_described)

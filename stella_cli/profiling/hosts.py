@@ -7,7 +7,7 @@ from stella_cli.runtime.errors import InputError
 
 # Nothing here can start with a dash or mean anything to a shell: ssh may put these into a ProxyCommand.
 _SSH = re.compile(
-    r"(?:ssh://)?(?:(?P<user>\w[\w.@-]*)@)?(?:(?P<name>\w[\w.-]*)|\[(?P<ipv6>[\da-f:.]+(?:%\w+)?)\])"
+    r"(?:ssh://)?(?:(?P<user>\w[\w.@-]*)@)?(?:(?P<name>\w[\w.-]*)|\[(?P<ipv6>[\da-f]*:[\da-f:.]+(?:%\w+)?)\])"
     r"(?::(?P<port>\d{1,5}))?/?",
     re.ASCII | re.IGNORECASE,
 )

@@ -1,6 +1,7 @@
 """Timing a model on a device. The workspace keeps each measurement's raw samples and conditions."""
 
 import platform
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +14,7 @@ from stella_cli.profiling.model_file import ModelFile
 from stella_cli.profiling.plan import Plan
 from stella_cli.runtime import facts
 from stella_cli.runtime.errors import InputError
+from stella_cli.runtime.integrity import Damaged
 from stella_cli.workspace import Workspace, key_of, read_json, write_json
 
 MEASUREMENTS = "measurements"
@@ -25,9 +27,11 @@ def measure(workspace: Workspace, model: ModelFile, target: Target, plan: Plan) 
     job = plan.loading(model, target) | plan.timing(model)
     device = [plan.host, plan.python or target.python] if plan.host else this_machine()
     key = key_of(model.key, target.name, job, device)
-    if plan.reuse and (earlier := sorted((workspace.root / MEASUREMENTS).glob(f"{key}-*/{RECORD_FILE}"))):
-        check_placement(read_json(earlier[-1]), target, plan)
-        return earlier[-1]
+    earlier = (workspace.root / MEASUREMENTS).glob(f"{key}-*") if plan.reuse else ()
+    for folder in sorted(earlier, reverse=True):
+        with suppress(Damaged):
+            check_placement(read_measurement(folder), target, plan)
+            return folder / RECORD_FILE
     with workspace.lock(f"device-{key_of(plan.host)}") if plan.host else workspace.machine(alone=True):
         result = _on_device(model, target, plan, job)
     check_placement(result, target, plan)
@@ -49,6 +53,10 @@ def measure(workspace: Workspace, model: ModelFile, target: Target, plan: Plan) 
     return workspace.entry(MEASUREMENTS, name, lambda draft: write_json(draft / RECORD_FILE, record)) / RECORD_FILE
 
 
+def read_measurement(folder: Path) -> dict[str, Any]:
+    return read_json(folder / RECORD_FILE, newest_format=RECORD_FORMAT)
+
+
 def this_machine() -> list[Any]:
     """What must not have changed for an earlier local measurement to hold."""
     machine = facts.machine()
@@ -58,7 +66,7 @@ def this_machine() -> list[Any]:
 def _on_device(model: ModelFile, target: Target, plan: Plan, job: dict[str, Any]) -> dict[str, Any]:
     if plan.host and plan.host.transport == "adb":
         return Phone(plan.host, plan.timeout_s).measure(model, target, plan)
-    with connect(plan.host, plan.python or target.python, plan.timeout_s) as agent:
+    with connect(target, plan) as agent:
         job = job | {"folder": agent.place(model)}
         if target.engine == "tensorrt":  # so that building the engine counts towards neither cold start nor memory
             agent.ask("work", job="verify", **job)

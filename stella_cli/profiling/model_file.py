@@ -9,7 +9,7 @@ from typing import Any
 from stella_cli.config.target import Target
 from stella_cli.profiling.graph import Shape, describe
 from stella_cli.profiling.graph_process import describe_apart
-from stella_cli.runtime.bundle import MANIFEST_FILE, REBUILD, Bundle
+from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
 from stella_cli.runtime.engines import STATE
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import Workspace, file_sha256, key_of
@@ -49,9 +49,7 @@ class ModelFile:
         path = (source.model_path if isinstance(source, Bundle) else source).absolute()
         if not path.is_file():
             raise InputError(f"{path} does not exist.", "Give a bundle folder or an .onnx file.")
-        digest = file_sha256(path)
-        if bundle and digest != bundle.manifest.model_sha256:
-            raise InputError(f"{path} has changed since its manifest was written.", REBUILD)
+        digest = bundle.manifest.model_sha256 if bundle else file_sha256(path)  # `model_path` has checked it
         shapes = (shapes or {}) if bundle is None else {}
         count = partial(describe, path, shapes) if bundle else partial(describe_apart, path, shapes, loading_s)
         graph = workspace.remembered("graphs", key_of(digest, shapes), count)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from stella_cli.config.target import Target
-from stella_cli.profiling.connection import TIMEOUT_S
 from stella_cli.profiling.hosts import Host
 from stella_cli.profiling.model_file import ModelFile
 from stella_cli.runtime.engines import TENSORRT
@@ -15,6 +14,7 @@ from stella_cli.runtime.errors import InputError
 WARM_UPS, RUNS = 50, 200  # the paper's protocol
 BACK_TO_BACK_S, QUICK_S, PACED_S = 10, 1.5, 8
 FEWEST_PACED = 3
+TIMEOUT_S = 30.0
 BUILD_S = 1800  # for a TensorRT engine
 _LONGEST_S = 24 * 3600
 

@@ -7,6 +7,7 @@ the worker if it hangs or stella goes away.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shutil
 import signal
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from . import facts, store, telemetry
-from .errors import InputError, StellaError
+from .errors import InputError
 from .wire import Child, Closed, Link, Silent
 
 CACHED_MODELS = 8
@@ -178,12 +179,7 @@ def _serve(link: Link) -> None:
     link.send(result={})
     while True:
         request = link.receive(settings["timeout_s"])
-        try:
-            link.send(result=getattr(agent, request.pop("do"))(**request))
-        except StellaError as error:
-            link.send_error(error)
-        except OSError as error:
-            link.send_error(facts.disk_error(error))
+        link.answer(functools.partial(getattr(agent, request.pop("do")), **request))
 
 
 def main() -> None:

@@ -10,13 +10,16 @@ import subprocess
 import sys
 import tempfile
 import threading
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, Callable, NoReturn
 
 from .errors import ConstraintError, InputError, StellaError
+from .facts import disk_error
 
 # The only text that a remote shell ever sees. It runs the program that arrives on standard input.
 BOOTSTRAP = "import sys;i=sys.stdin.buffer;exec(i.read(int(i.readline())))"
-MARK = b"@stella "  # sets messages apart from whatever a login script prints
+MARK = b"\x1estella "  # sets messages apart from what a login script prints; JSON never holds its first byte
+LONGEST_MESSAGE = 1 << 28  # bytes; a day's telemetry is a third of this
 _GRACE_S = 2
 
 
@@ -26,6 +29,22 @@ class Silent(Exception):
 
 class Closed(Exception):
     """The other end has gone."""
+
+
+def _message(text: bytes, incoming: IO[bytes]) -> dict[str, Any]:
+    message = json.loads(text)
+    if not isinstance(message, dict):
+        raise ValueError("not a message")
+    if "error" in message and not (isinstance(message["error"], list) and len(message["error"]) == 3):
+        raise ValueError("not an error")
+    if "payload" in message:
+        size = message["payload"]
+        if type(size) is not int or not 0 <= size <= LONGEST_MESSAGE:
+            raise ValueError("not a size")
+        message["payload"] = incoming.read(size)
+        if len(message["payload"]) < size:
+            raise ValueError("cut short")
+    return message
 
 
 class Link:
@@ -42,14 +61,13 @@ class Link:
         return cls(sys.stdin.buffer, outgoing)
 
     def _listen(self, incoming: IO[bytes]) -> None:
-        with incoming, contextlib.suppress(OSError, ValueError):  # a message cut short ends the link
-            for line in incoming:
-                if MARK in line:
-                    message = json.loads(line.partition(MARK)[2])
-                    if "payload" in message:
-                        message["payload"] = incoming.read(message["payload"])
-                    self._inbox.put(message)
-        self._inbox.put(None)
+        try:
+            with incoming, contextlib.suppress(OSError, ValueError, RecursionError):  # a garbled message ends the link
+                while line := incoming.readline(LONGEST_MESSAGE):
+                    if MARK in line:
+                        self._inbox.put(_message(line.rpartition(MARK)[2], incoming))
+        finally:
+            self._inbox.put(None)
 
     def write(self, data: bytes) -> None:
         try:
@@ -62,8 +80,13 @@ class Link:
         announced = message if payload is None else {**message, "payload": len(payload)}
         self.write(MARK + json.dumps(announced).encode() + b"\n" + (payload or b""))
 
-    def send_error(self, error: StellaError) -> None:
-        self.send(error=[error.exit_code, error.cause, error.next_step])
+    def answer(self, work: Callable[[], Any]) -> None:
+        """Send the result of `work`, or the failure that the user can act on."""
+        try:
+            self.send(result=work())
+        except (StellaError, OSError) as failure:
+            error = failure if isinstance(failure, StellaError) else disk_error(failure)
+            self.send(error=[error.exit_code, error.cause, error.next_step])
 
     def receive(self, timeout_s: float | None) -> dict[str, Any]:
         """The next message. One that reports an error is raised as that error."""
@@ -78,6 +101,27 @@ class Link:
             code, cause, next_step = message["error"]
             raise (ConstraintError if code == ConstraintError.exit_code else InputError)(cause, next_step)
         return message
+
+
+def serve_once(work: Callable[[Link, dict[str, Any]], Any]) -> NoReturn:
+    """Be a process that answers one request from its parent, and that ends early if the parent goes."""
+    link = Link.to_parent()
+    request = link.receive(None)
+
+    def leave_with_parent() -> None:
+        with contextlib.suppress(Closed):
+            link.receive(None)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    link.answer(lambda: work(link, request))
+    os._exit(0)  # an ordinary exit would wait on the thread that reads standard input
+
+
+def local_program(module: str) -> str:
+    """A program for a Child on this machine. It imports as this process does, and calls the module's `main`."""
+    path = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
+    return f"sys.path[:] = {path!r}\nfrom {module} import main\nmain()"
 
 
 class Child(Link):

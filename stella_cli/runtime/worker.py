@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import os
-import threading
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
 from . import facts, timing
 from .bundle import Bundle
-from .errors import InputError, StellaError
-from .wire import Closed, Link
+from .errors import InputError
+from .wire import Link, serve_once
 
 LIBRARIES = ("numpy", "onnxruntime", "tensorrt", "pynvml")
 _TRACED_RUNS = 15
@@ -77,7 +76,8 @@ class Job:
             from . import engines, golden
         except ImportError as error:
             raise InputError(
-                f"Python cannot load NumPy here ({error}).", "`stella doctor` says how to get it."
+                f"{sys.executable} cannot load NumPy ({error}).",
+                "Install it, or name another Python with --python. `stella doctor` lists all that is missing.",
             ) from error
 
         self._path = Path(settings["folder"]) / settings["file"]
@@ -110,21 +110,6 @@ class Job:
         return trace.placement(trace.trace(self._path, self._inputs, _TRACED_RUNS, **settings["engine"]))
 
 
-def _leave_with_parent(link: Link) -> None:
-    with contextlib.suppress(Closed):
-        link.receive(None)
-    os._exit(1)
-
-
 def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's idle pool would spin beside the model's
-    link = Link.to_parent()
-    settings = link.receive(None)
-    threading.Thread(target=_leave_with_parent, args=(link,), daemon=True).start()
-    try:
-        link.send(result=getattr(Job(link, settings), settings["job"])())
-    except StellaError as error:
-        link.send_error(error)
-    except OSError as error:
-        link.send_error(facts.disk_error(error))
-    os._exit(0)
+    serve_once(lambda link, settings: getattr(Job(link, settings), settings["job"])())

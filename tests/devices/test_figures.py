@@ -3,8 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
@@ -153,16 +151,6 @@ def test_addresses_are_parsed():
         with pytest.raises(InputError) as refusal:
             parse_host(address)
         assert "secret" not in str(refusal.value)
-
-
-@given(st.sampled_from(["", "ssh://", "adb://"]), st.text("ab1-.@:;$ '`\n", max_size=6))
-def test_no_address_becomes_an_option_or_shell_code(scheme, rest):
-    try:
-        host = parse_host(scheme + rest)
-    except InputError:
-        return
-    for word in (host.name, host.user or ""):
-        assert not word.startswith("-") and not set(word) & set(";$ '`\n")
 
 
 def test_targets_are_listed_and_a_copy_of_one_is_a_target(stella, tmp_path):

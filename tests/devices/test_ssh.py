@@ -53,7 +53,9 @@ def test_hosts_that_cannot_be_used_are_named_with_the_cause(stella, board, bundl
     refused(stella("profile", bundle, "--host", "board", "--python", "python0"), "has no `python0`")
     refused(stella("profile", bundle, *board.options, "--target", "jetson-xavier"), "cannot load tensorrt", "doctor")
     bare = script(tmp_path / "bare", f'exec {board.python} -S "$@"')
-    refused(stella("profile", bundle, "--host", "board", "--python", bare), "cannot load NumPy")
+    refused(
+        stella("profile", bundle, "--host", "board", "--python", bare), "NumPy", f"--host ssh://board --python {bare}`"
+    )
 
 
 def test_a_full_disk_is_refused_before_the_copy(stella, board, tmp_path):
