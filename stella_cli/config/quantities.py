@@ -9,6 +9,7 @@ from pydantic import BeforeValidator
 
 _NUMBER_AND_UNIT = re.compile(r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*(\D*)", re.ASCII)
 _LONGEST_TEXT = 40
+_LEAST, _MOST = 1e-9, 1e15  # in the base unit; arithmetic on what lies beyond could overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +26,10 @@ class Quantity:
         factors = {"": 1.0} | {unit.lower(): factor for unit, factor in self.units.items()}
         if match and match[3] in factors:
             amount = float(match[1] + (match[2] or "")) * factors[match[3]]
-            if 0 < amount < math.inf:
+            if _LEAST <= amount <= _MOST:
                 return amount
         raise ValueError(
-            f"{str(value)[:_LONGEST_TEXT]!r} is not a positive {self.name}; "
+            f"{str(value)[:_LONGEST_TEXT]!r} is not a positive {self.name} in range; "
             f"write it like {self.example} (units: {', '.join(self.units)})"
         )
 

@@ -16,6 +16,7 @@ from .resample import gap_limit
 
 DAY_S = 86400.0
 _FASTEST_HZ = 30_000
+_SMALLEST_STEP, _LARGEST_TICK = 1e-15, 1e20  # beyond a day number's microsecond, and Unix time in nanoseconds
 _UNITS_S = (1.0, 1e-3, 1e-6, 1e-9)
 # Up to the minute, the seconds, and whatever follows them (AM, a zone).
 DATE_TIME = re.compile(r"([^:]*\d:\d\d):(\d\d(?:[.,:]\d+)?)([^\d.,:].*|)", re.ASCII)
@@ -34,8 +35,9 @@ def is_epoch(seconds: float) -> bool:
 def seconds_per_tick(ticks: np.ndarray, unit: str, rate_hz: float | None, origin: str) -> float:
     """The size of a numeric clock's unit: as stated, if believable; else the only one whose rate is."""
     stated = conversion(unit, "s") or 1.0
-    ticks = ticks[np.isfinite(ticks)]
+    ticks = ticks[np.abs(ticks) < _LARGEST_TICK]
     steps = np.abs(np.diff(ticks))
+    steps[steps < _SMALLEST_STEP] = 0
     if not steps.any():
         if len(ticks) > 1:
             raise InputError(f"The time in {origin} never changes.", ignore_clock("time"))

@@ -16,7 +16,7 @@ from .errors import InputError
 from .layout import Layout, is_number
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "-", "--", "?", "inf", "-inf", "infinity", "ovf")
-_STATED_RATE = re.compile(r"(?:\bat|sampl\w*|rate|frequency|\bfs)[\s:=,;]*(\d+(?:\.\d+)?)\s*Hz", re.IGNORECASE)
+_STATED_RATE = re.compile(r"(?:\bat|sampl\w{0,20}|rate|frequency|\bfs)[\s:=,;]*(\d{1,9}(?:\.\d+)?)\s*Hz", re.IGNORECASE)
 _SENSOR_OF = {"acceleration": "acc", "rotation": "gyro", "field": "mag"}
 
 

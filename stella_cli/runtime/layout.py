@@ -87,7 +87,7 @@ def find_layout(lines: Sequence[str], origin: str, names: Sequence[str] = ()) ->
     if width > MOST_COLUMNS:
         raise InputError(f"{origin} has more than {MOST_COLUMNS} columns.", "Give a row per sample, not per window.")
 
-    rows = [[cell.strip() for cell in layout.cells(line)] for line in lines]
+    rows = [[cell.strip() for cell in layout.cells(line)[:MOST_COLUMNS]] for line in lines]
     titles = [
         index for index, row in enumerate(rows) if len(row) >= width and not any(map(is_number, row)) and any(row)
     ]

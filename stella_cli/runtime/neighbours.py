@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Sequence
 
 import numpy as np
 
-from .bundle import Manifest
+from .bundle import REBUILD, Manifest
+from .errors import InputError
 from .knowledge import label_key
 
 _SHARPNESS = 4  # an activity's share falls with this power of its distance
 _PRIOR = 0.2  # added to the model's probability of each enrolled activity, so that neighbours can overrule it
 _NEAR = 0.6  # of the distance to any other activity: an enrolled window this near takes half of what they had
 _NO_DISTANCE = 1e-3
+_DAMAGED = "The manifest's `familiar` does not describe this model's embeddings."
 _FAR = 3.0  # further than any two directions
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
     return (rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)).astype(np.float32)
+
+
+def _centres(manifest: Manifest) -> np.ndarray:
+    familiar = manifest.familiar
+    with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
+        centres, labels = np.array(familiar["centres"], np.float64), familiar["labels"]
+        known = len(labels) == len(centres) and all(label in range(len(manifest.labels)) for label in labels)
+        if known and centres.ndim == 2 and (abs(centres) < 1e6).all() and -2 < familiar["least_similarity"] < 2:
+            return centres
+    raise InputError(_DAMAGED, REBUILD)
 
 
 class Neighbours:
@@ -35,7 +48,7 @@ class Neighbours:
         self.entries, count = len(owners), len(self.labels)
         self._enrolled = np.isin(np.arange(count), owners)
         rows = [embeddings for _, embeddings in enrolled]
-        rows += [np.array(manifest.familiar["centres"])] if manifest.familiar else []
+        rows += [_centres(manifest)] if manifest.familiar else []
         # Rows are sorted into groups: each label's enrolled windows, and then each label's centres.
         groups = np.array(owners + [count + label for label in manifest.familiar.get("labels", ())], np.intp)
         order = groups.argsort(kind="stable")
@@ -44,6 +57,8 @@ class Neighbours:
 
     def consult(self, odds: np.ndarray, embedding: np.ndarray) -> tuple[np.ndarray, float]:
         """The model's probabilities after the vote, and the similarity of the nearest neighbour."""
+        if self._keys.shape[1] != len(embedding):
+            raise InputError(_DAMAGED, REBUILD)
         length = max(float(embedding @ embedding) ** 0.5, 1e-12)
         similarity = np.maximum.reduceat(self._keys @ embedding, self._firsts) / length
         if not self.entries:

@@ -13,11 +13,20 @@ from .errors import InputError
 GRAVITY_TOLERANCE = 4.0  # the most that movement changes an accelerometer's level by
 _VECTOR_TOLERANCE = 15.0
 _OTHER_TOLERANCE = 100.0
+_SPIKE = 3.0
 _MIXUPS = {
     STANDARD_GRAVITY: ("m/s^2", "g"),
     1000.0: ("mg", "g"),
     1000.0 / STANDARD_GRAVITY: ("mg", "m/s^2"),
 }
+
+
+def _without_spikes(windows: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """A garbled sample says nothing of the scale, and must not end a stream that has run for days."""
+    rank = 3 * windows.shape[2] // 4
+    usual = np.partition(np.abs(windows), rank, axis=2)[:, :, rank, None]
+    bound = _SPIKE * np.maximum(usual, level[:, None])
+    return windows.clip(-bound, bound)
 
 
 class ScaleCheck:
@@ -33,7 +42,7 @@ class ScaleCheck:
     ) -> None:
         self._channels, self._units, self._stated = channels, units, stated
         self._mean = np.array(mean)
-        self._trained = self._mean**2 + np.array(std) ** 2
+        self._trained = np.maximum(self._mean**2 + np.array(std) ** 2, 1e-24)
         self._groups = {key: list(columns) for key, columns in triples(channels).items()}
         self._windows = 0
         self._squares = np.zeros(len(channels))
@@ -43,7 +52,11 @@ class ScaleCheck:
         """Take [batch, channels, samples], and judge when the count passes a power of two or a multiple of 64."""
         before, self._windows = self._windows, self._windows + len(windows)
         length = windows.shape[2]
-        self._squares += np.einsum("bct,bct->c", windows, windows) / length
+        squares = np.einsum("bct,bct->c", windows, windows) / length
+        if (squares > _SPIKE**2 * len(windows) * self._trained).any():  # so that the usual window costs no sorting
+            windows = _without_spikes(windows, np.sqrt(self._trained))
+            squares = np.einsum("bct,bct->c", windows, windows) / length
+        self._squares += squares
         self._still_squares += np.square(windows.sum(axis=2) / length).sum(axis=0)
         if before.bit_length() != self._windows.bit_length() or before // 64 != self._windows // 64:
             self.judge(origin)

@@ -31,11 +31,17 @@ from .windower import Window, Windower
 
 _Self = TypeVar("_Self", bound="Stream")
 _CHUNK_ROWS = 8192
+_WILD = 1e12  # no sensor gives a value, and no clock a second, this large; squares of more would overflow
 _FEW_ROWS = 32  # a push of no more is cheaper taken a sample at a time
 
 
 def _plain(values: Any) -> Any:
     return values.tolist() if isinstance(values, np.ndarray) else values
+
+
+def _tamed(values: np.ndarray) -> np.ndarray:
+    """With what cannot be a reading marked as missing."""
+    return values if np.abs(values).max(initial=0) < _WILD else np.where(np.abs(values) < _WILD, values, np.nan)
 
 
 def _one_each(times: Any, samples: Any) -> bool:
@@ -181,14 +187,14 @@ class Stream:
     def _drain(self) -> list[Prediction]:
         values, times, self._values, self._times = self._values, self._times, [], []
         try:
-            rows = np.fromiter(values, np.float32, len(values)).reshape(-1, self._width)
+            rows = np.fromiter(values, np.float64, len(values)).reshape(-1, self._width)
         except (TypeError, ValueError) as error:
             raise self._wrong_shape() from error
         return self._push_block(rows, times) if times else []
 
     def _push_block(self, samples: Any, times: Any) -> list[Prediction]:
         try:
-            values = np.asarray(samples, dtype=np.float32)
+            values = samples if getattr(samples, "dtype", None) == np.float32 else np.asarray(samples, np.float64)
             if times is None:
                 self._windower.source_hz = self._rate_hz
                 times = np.arange(self._untimed, self._untimed + len(values)) / self._rate_hz
@@ -201,7 +207,8 @@ class Stream:
         predictions = []
         for first in range(0, len(values), _CHUNK_ROWS):
             chunk = slice(first, first + _CHUNK_ROWS)
-            predictions += self._predict(self._windower.push(times[chunk], self._mapping.apply(values[chunk])))
+            mapped = self._mapping.apply(_tamed(values[chunk]).astype(np.float32, copy=False))
+            predictions += self._predict(self._windower.push(_tamed(times[chunk]), mapped))
         self._latest, self._due = float(times[-1]), self._windower.due
         return predictions
 
@@ -234,6 +241,11 @@ class Stream:
     def _run(self, batch: list[Window]) -> list[Prediction]:
         outputs = self._scorer.run(self._checked(batch), [window.first for window in batch])
         scores, embeddings, scenarios = outputs["scores"], outputs.get("embedding"), outputs.get("scenario_scores")
+        if not np.isfinite(scores).all():
+            raise InputError(
+                f"The model's scores overflow for {self._origin}, from {batch[0].start_s:.1f} s on.",
+                "Check the size of the samples there, or use a bundle of a wider scheme.",
+            )
         probabilities = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
         probabilities /= probabilities.sum(axis=1, keepdims=True)
         neighbours, names = self._current_neighbours(), self.manifest.model.get("scenarios")
@@ -246,7 +258,7 @@ class Stream:
             if first:
                 self._decider.forget()
             decision = self._decider.decide(neighbours.labels, odds, similarity)
-            scenario = names[scenarios[row].argmax()] if names and scenarios is not None else None
+            scenario = names[scenarios[row, : len(names)].argmax()] if names and scenarios is not None else None
             end_s = start_s + self.manifest.window_s
             predictions.append(Prediction(start_s, end_s, *decision, embedding, first, scenario))
         return predictions

@@ -36,14 +36,14 @@ def _hottest(sensors: list[tuple[str, float]]) -> Reading:
 
 
 def _number(path: Path) -> float | None:
-    digits = find(r"^(-?\d+)", read(path))
+    digits = find(r"^(-?\d{1,20})\b", read(path))
     return float(digits) if digits else None
 
 
 def parse_tegrastats(line: str) -> Reading:
-    rails = re.findall(r"\b((?:VDD|POM|VIN)\w*|GPU|CPU|SOC|CV|SYS5V) (\d+)(?:mW|(?=/\d))", line)
-    sensors = re.findall(r"(\w+)@(-?\d+(?:\.\d+)?)C", line)
-    ram = find(r"\bRAM (\d+)/", line)
+    rails = re.findall(r"\b((?:VDD|POM|VIN)\w*|GPU|CPU|SOC|CV|SYS5V) (\d{1,6})(?:mW|(?=/\d))", line)
+    sensors = re.findall(r"\b(\w+)@(-?\d+(?:\.\d+)?)C", line)
+    ram = find(r"\bRAM (\d{1,7})/", line)
     return {
         **_power({name: int(milliwatts) / 1e3 for name, milliwatts in rails}),
         **_hottest([(name, float(celsius)) for name, celsius in sensors]),
