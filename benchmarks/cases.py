@@ -87,7 +87,7 @@ STEPS = {
     "sweep": _working("sweep profile.toml --scheme int8-llm --threads 1,2", "quantize", cases=("usual", "data")),
     "recommend": _working(_RECOMMEND, "quantize", cases=_SEARCHED),
     "recommend-again": _reading(f"{_RECOMMEND} --optimize size", "recommend", cases=_SEARCHED),
-    "report": _working("report", "recommend", cases=_SEARCHED),
+    "report": _reading("report", "recommend", cases=_SEARCHED),
     "report-again": _reading("report", "report", cases=_SEARCHED),
     "analyze": _working("analyze {run}", "train"),
     "analyze-again": _reading("analyze {run}", "analyze"),

@@ -10,6 +10,7 @@ import argparse
 import compileall
 import functools
 import http.server
+import itertools
 import json
 import os
 import shlex
@@ -84,11 +85,16 @@ class _Files(http.server.SimpleHTTPRequestHandler):
         """The table is all that is printed."""
 
 
+def _cell(name: str, seconds: float, peak_mb: float) -> str:
+    bold = "**" * (STEPS[name].reads and seconds > READING_S)
+    return f"{bold}{seconds:.{2 if seconds < 2 else 1}f}{bold} / {peak_mb:.0f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for option, known in (("--cases", CASES), ("--steps", STEPS)):
         parser.add_argument(option, type=lambda text: text.split(","), default=list(known), help=", ".join(known))
-    parser.add_argument("--keep", type=Path, help="keep inputs and workspaces here, and reuse what it holds")
+    parser.add_argument("--keep", type=Path, help="keep inputs and workspaces here; what is done stays done")
     parser.add_argument("--processor-time", action="store_true", help="in place of wall time, for a busy machine")
     options = parser.parse_args()
     if unknown := {*options.cases} - {*CASES} | {*options.steps} - {*STEPS}:
@@ -99,17 +105,17 @@ def main() -> None:
         with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(_Files, directory=root)) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             bench = Bench(root, f"http://127.0.0.1:{server.server_port}")
-            print(f"Seconds / MB. Bold is over the target of {READING_S:g} s for a command that only reads.\n")
-            print("| | " + " | ".join(options.cases) + " |\n|---" + "|---:" * len(options.cases) + "|")
-            for name in (name for name in STEPS if name in options.steps):
-                cells = dict.fromkeys(options.cases, "")
-                for case in (case for case in cells if case in STEPS[name].cases):
+            clock, cases = "processor_s" if options.processor_time else "wall_s", [*filter(options.cases.count, CASES)]
+            rows: dict[str, dict[str, str]] = {}
+            for case, name in itertools.product(cases, filter(options.steps.count, STEPS)):
+                if case in STEPS[name].cases:
                     figures = bench.run(case, name)
-                    seconds = figures["processor_s" if options.processor_time else "wall_s"]
-                    bold = "**" * (STEPS[name].reads and seconds > READING_S)
-                    cells[case] = f"{bold}{seconds:.{2 if seconds < 2 else 1}f}{bold} / {figures['peak_mb']:.0f}"
-                if any(cells.values()):
-                    print(f"| {name} | " + " | ".join(cells.values()) + " |", flush=True)
+                    rows.setdefault(name, {})[case] = cell = _cell(name, figures[clock], figures["peak_mb"])
+                    print(case, name, cell, file=sys.stderr)
+    print(f"Seconds / MB. Bold is over the target of {READING_S:g} s for a command that only reads.\n")
+    print("| | " + " | ".join(cases) + " |\n|---" + "|---:" * len(cases) + "|")
+    for name in filter(rows.get, STEPS):
+        print(f"| {name} | " + " | ".join(rows[name].get(case, "") for case in cases) + " |")
 
 
 if __name__ == "__main__":
