@@ -25,6 +25,7 @@ from stella_cli.runtime.store import sha256 as file_sha256
 FORMAT_VERSION = 1
 _MARKER = "workspace.json"
 _RESULT = "result.json"
+_VALUE = "$value"  # holds what is not an object, so that it too can have a checksum
 _SCRATCH = ("partial", "scratch")  # drafts that nothing resumes, each named as its lock is
 
 T = TypeVar("T")
@@ -49,13 +50,15 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, document: Any) -> None:
+    table = document if document and isinstance(document, dict) else {_VALUE: document}
     with replacing(path) as draft:
-        draft.write_text(sealed(json.dumps(document, indent=1) + "\n"), encoding="utf-8")
+        draft.write_text(sealed(json.dumps(table, indent=1) + "\n"), encoding="utf-8")
 
 
 def read_json(path: Path, required: Collection[str] = (), newest_format: int | None = None) -> Any:
     try:
         document = unsealed(path, newest_format)
+        document = document[_VALUE] if list(document) == [_VALUE] else document
         if missing := [key for key in required if key not in document]:
             raise ValueError(f"it lacks {missing[0]!r}")
     except (FileNotFoundError, ValueError, TypeError, RecursionError) as error:

@@ -24,6 +24,11 @@ def is_id(value: object) -> bool:
     return isinstance(value, str) and re.fullmatch(r"[\w-]{0,64}", value) is not None
 
 
+def _is_shape(sizes: Any) -> bool:
+    """Buffers of this shape are made before the graph can object to it."""
+    return all(type(size) is int and size > 0 for size in sizes) and len(sizes) < 8 and math.prod(sizes) <= 10**7
+
+
 @dataclass(frozen=True)
 class Manifest:
     """Everything a caller needs to feed the graph and read its answer. docs/bundles.md lists the fields."""
@@ -55,15 +60,22 @@ class Manifest:
                 raise ValueError("labels, channels and units must be lists of names")
         if any(len(values) != len(self.channels) for values in (self.units, self.channel_mean, self.channel_std)):
             raise ValueError("units, channel_mean and channel_std need one entry per channel")
-        if not all(0 < value < math.inf for value in (self.rate_hz, self.window_samples, self.stride_s)):
-            raise ValueError("rate_hz, window_samples and stride_s must be positive")
-        if type(self.window_samples) is not int or not all(map(math.isfinite, self.channel_mean + self.channel_std)):
-            raise ValueError("window_samples must be a whole number, and channel_mean and channel_std finite")
+        sizes = (self.rate_hz, self.window_samples, self.stride_s)
+        if not (all(1e-9 <= size <= 1e15 for size in sizes) and _is_shape([len(self.channels), self.window_samples])):
+            raise ValueError("rate_hz and stride_s must be positive, and window_samples a whole number, all in range")
+        if not all(abs(value) < 1e19 for value in self.channel_mean + self.channel_std) or min(self.channel_std) < 0:
+            raise ValueError("channel_mean and channel_std must be finite, and channel_std not negative")
         if not (is_id(self.run) and is_id(self.scheme) and isinstance(self.target, str)):
             raise ValueError("run, scheme and target must be plain names")
         tables = [self.model, self.accuracy, self.quantization, self.familiar, *self.golden]
         if not all(isinstance(table, dict) for table in tables):
             raise ValueError("model, accuracy, quantization, familiar and each golden case must be objects")
+        if not all(isinstance(row, dict) and 0 <= row.get("macro_f1", -1) <= 1 for row in self.accuracy.values()):
+            raise ValueError("each entry of accuracy needs a macro_f1")
+        scenarios, state_shape = self.model.get("scenarios") or [], self.model.get("state_shape") or []
+        named = isinstance(scenarios, (list, tuple)) and all(isinstance(name, str) for name in scenarios)
+        if not (named and _is_shape(state_shape) and isinstance(self.model.get("personal", {}), dict)):
+            raise ValueError("model.scenarios must be names, model.state_shape sizes, and model.personal an object")
 
     @property
     def window_s(self) -> float:

@@ -113,7 +113,8 @@ class OnnxRuntimeEngine:
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base
             raise InputError(
                 f"{self.runtime} cannot load {model_path}: {error}",
-                "If the file is damaged, copy or build it again; if it is too new, export it with --target.",
+                "If it is too new, upgrade ONNX Runtime, or build it for the --target that `stella targets probe` "
+                "writes. If it is damaged, copy or build it again.",
             ) from error
         self.session.disable_fallback()
         if self.session.get_providers()[0] != provider:

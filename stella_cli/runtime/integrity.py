@@ -11,7 +11,7 @@ from typing import Any
 from .errors import InputError
 
 # No JSON writer lays a file out like this, so one that a program has rewritten on purpose is not held to it.
-_FIRST_LINE = re.compile(r'\{"checksum": "(.{8})",\n')
+_FIRST_LINE = re.compile(r'\{"(.{8})": "([0-9a-f]{8})",\n')
 
 
 class Damaged(InputError):
@@ -21,7 +21,7 @@ class Damaged(InputError):
 def sealed(text: str) -> str:
     """A JSON object of several lines, with the CRC-32 of the others on its first."""
     body = text[len("{\n") :]
-    return f'{{"checksum": "{zlib.crc32(body.encode()):08x}",\n{body}' if text.startswith("{\n") else text
+    return f'{{"checksum": "{zlib.crc32(body.encode()):08x}",\n{body}'
 
 
 def unsealed(path: Path, newest_format: int | None = None) -> Any:
@@ -39,7 +39,7 @@ def unsealed(path: Path, newest_format: int | None = None) -> Any:
                 "Upgrade stella. Nothing was changed.",
             )
     seal = _FIRST_LINE.match(text)
-    if seal and seal[1] != f"{zlib.crc32(text[seal.end() :].encode()):08x}":
+    if seal and seal.groups() != ("checksum", f"{zlib.crc32(text[seal.end() :].encode()):08x}"):
         raise ValueError("its checksum differs; if you edited it on purpose, set that to null")
     if isinstance(document, dict):
         document.pop("checksum", None)

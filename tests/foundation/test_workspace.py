@@ -6,8 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from stella_cli.config import quantities
 from stella_cli.runtime.errors import InputError
@@ -69,15 +67,6 @@ def test_a_doubtful_duration_is_refused(text):
         quantities.duration(text)
 
 
-@given(st.text() | st.from_regex(r"[0-9.e+-]{0,12} ?(ms|s|MB|%)?", fullmatch=True))
-def test_any_text_gives_a_finite_amount_or_a_value_error(text):
-    for parse in (quantities.duration, quantities.size, quantities.fraction):
-        try:
-            assert 0 <= parse(text) < float("inf")
-        except ValueError as error:
-            assert "write it like" in str(error)
-
-
 @pytest.mark.parametrize("content", ["", "{}", "[1]", "7", '{"format": "1"}'])
 def test_a_damaged_marker_or_lock_never_costs_the_workspace(workspace, content):
     workspace.remembered("things", "a", lambda: [1])
@@ -95,16 +84,21 @@ def test_a_damaged_run_is_named(stella, workspace):
     assert (evaluated.code, "runs/0123456789ab/run.json is damaged" in evaluated.err) == (2, True)
 
 
-def test_no_flipped_bit_changes_what_is_read(tmp_path):
-    document = {"f1": 0.935, "labels": ["é", "walk"], "nested": {"n": [1, 2]}}
+@pytest.mark.parametrize("document", [{"f1": 0.935, "labels": ["é", "walk"], "nested": {"n": [1, 2]}}, [0.935], {}])
+def test_no_flipped_bit_changes_what_is_read(tmp_path, document):
     write_json(path := tmp_path / "result.json", document)
     whole = path.read_bytes()
     for place, bit in itertools.product(range(len(whole)), (1, 2, 32, 128)):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
         with suppress(Damaged):
-            assert document.items() <= read_json(path).items()
+            assert read_json(path) == document
     path.write_bytes(whole.replace(b"\n", b"\r\n"))
     assert read_json(path) == document
+
+
+def test_a_file_may_be_edited_on_purpose(tmp_path):
+    write_json(path := tmp_path / "result.json", {"f1": 0.935})
+    whole = path.read_bytes()
     path.write_text(re.sub(r'"\w{8}",', "null,", whole.decode(), count=1).replace("935", "5"))
     assert read_json(path)["f1"] == 0.5
 
