@@ -27,4 +27,6 @@ def load_profile(name_or_path: str | None = None, data: Path | None = None) -> P
     profile = Profile.checked(read_with_parents("profiles", path) | {"name": path.stem}, f"the profile {path}")
     if data is None and profile.data.path is not None:
         data = path.parent / profile.data.path.expanduser()
-    return profile.changed({"data.path": data and data.resolve()})
+    beside = path.parent / profile.model.backbone  # like the recordings, a folder is looked for beside the profile
+    backbone = str(beside.resolve()) if beside.is_dir() else None
+    return profile.changed({"data.path": data and data.resolve(), "model.backbone": backbone})

@@ -1,5 +1,6 @@
 """Loading a causal language model through Transformers, by hub name or from a folder."""
 
+import pickle
 import re
 import zlib
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from stella_cli.config.model import ModelSpec
-from stella_cli.models.backbone_source import RANDOM_PREFIX, locate_backbone
+from stella_cli.models.backbone_source import NO_OUTSIDE_CODE, RANDOM_PREFIX, locate_backbone
 from stella_cli.models.label_trie import Encode
 from stella_cli.runtime.errors import InputError
 
@@ -37,7 +38,7 @@ def load_backbone(spec: ModelSpec) -> Backbone:
     transformers.logging.disable_progress_bar()
     try:
         model, encode, end_token = _random(spec) if spec.backbone.startswith(RANDOM_PREFIX) else _pretrained(spec)
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, SafetensorError, pickle.UnpicklingError) as error:
         raise InputError(
             f"{spec.backbone} is not a causal language model that Transformers can load: {str(error).splitlines()[0]}",
             "Give --backbone a hub name such as openai-community/gpt2, or a folder with a saved model and tokenizer.",
@@ -61,7 +62,7 @@ def _pretrained(spec: ModelSpec) -> tuple[Any, Encode, int]:
     if not tokenizer.encode(" A", add_special_tokens=False):
         raise ValueError("it has no tokenizer files")
     load: Any = AutoModelForCausalLM.from_pretrained
-    model, loaded = load(folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True)
+    model, loaded = load(folder, dtype=torch.float32, output_loading_info=True, **NO_OUTSIDE_CODE)
     if loaded["missing_keys"]:  # Transformers would make them up, differently at each load
         raise ValueError(f"its files lack {min(loaded['missing_keys'])}")
     end_token = tokenizer.eos_token_id

@@ -3,13 +3,20 @@
 import functools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from stella_cli.config.model import ModelSpec
-from stella_cli.progress import log
+from stella_cli.progress import log, paused
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import file_sha256, key_of
 
 RANDOM_PREFIX = "random:"
+# For a model's `from_pretrained`: its config could name kernels, which Transformers would download and run.
+NO_OUTSIDE_CODE: dict[str, Any] = {
+    "trust_remote_code": False,
+    "attn_implementation": None,
+    "experts_implementation": None,
+}
 _TEXT_FILES = ["*.json", "*.jinja", "merges.txt", "*.model"]
 
 
@@ -73,9 +80,10 @@ def _snapshot(name: str, revision: str | None) -> Path:
             continue
     log.info("Downloading %s from Hugging Face; this happens once.", name)
     try:
-        for weights in formats:
-            if folder := fetch(weights, offline=False):
-                return folder
+        with paused():  # the hub draws its own bars
+            for weights in formats:
+                if folder := fetch(weights, offline=False):
+                    return folder
         cause = "it has no PyTorch weights with a tokenizer"
     except (OSError, ValueError, hub.errors.HTTPError) as error:
         cause = str(error).splitlines()[0]
