@@ -12,6 +12,7 @@ RUNS = "runs"
 BUNDLES = "bundles"
 CANDIDATES = "cache/candidates"
 RECORD_FILE = "run.json"
+PROFILE_FILE = "profile.json"  # apart from the record, since the stride and the data's path can change later
 _RECORD_KEYS = ("id", "parent", "profile", "model", "data", "signature", "weights_sha256", "validation", "created")
 
 
@@ -59,6 +60,8 @@ def _run_row(folder: Path) -> dict[str, Any]:
     record = read_record(folder)
     window_s = record["signature"]["window_samples"] / record["signature"]["rate_hz"]
     row = {"run": record["id"], "window_s": window_s, "model": record["model"] + ", personal" * ("personal" in record)}
+    recordings = read_json(folder / PROFILE_FILE, ["data"])["data"].get("path")
+    row["recordings"] = recordings and Path(recordings).name
     return row | {key: record[key] for key in ("profile", "parent", "validation", "created")}
 
 

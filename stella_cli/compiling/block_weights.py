@@ -57,10 +57,6 @@ class BlockWeights:
         error = weight - _unpacked(packed, scales, bits, width).numpy().T
         return cls(bits, block, width, packed, scales, mean @ error)
 
-    @property
-    def size_bytes(self) -> int:
-        return self.packed.nbytes + self.scales.nbytes + self.correction[1:].nbytes
-
     def simulated(self, layer: nn.Linear) -> SimulatedLinear:
         weight = _unpacked(self.packed, self.scales, self.bits, self.width)
         return SimulatedLinear(weight, layer.bias, torch.from_numpy(self.correction), self._rounded)

@@ -88,17 +88,13 @@ class Compiler:
                 f"The exported graph's scores differ from PyTorch's by up to {difference:.3g}.",
                 "Report this with the versions of torch, onnxscript and onnxruntime.",
             )
-        Manifest(
-            **{name: value for name, value in run.signature.model_dump(mode="json").items() if name != "devices"},
-            stride_s=run.profile.window.stride,
+        manifest_of(
+            path,
+            run,
             scheme=request.scheme,
-            run=run.id,
-            model_bytes=path.stat().st_size,
-            model_sha256=file_sha256(path),
             golden=golden,
             familiar=self.familiar,
             target=target.name,
-            model=model_facts(run),
             accuracy={"validation": summary(self.builder.data.validation, attempt.scores)},
             quantization={
                 "quantized_share": attempt.quantized_share,
@@ -122,6 +118,18 @@ def predicted(candidate: Bundle) -> list[int]:
 def _whole_candidate(folder: Path) -> Bundle:
     predicted(candidate := Bundle.verified(folder))
     return candidate
+
+
+def manifest_of(model_path: Path, run: Run, **fields: Any) -> Manifest:
+    return Manifest(
+        **run.signature.model_dump(mode="json", exclude={"devices"}),
+        stride_s=run.profile.window.stride,
+        run=run.id,
+        model_bytes=model_path.stat().st_size,
+        model_sha256=file_sha256(model_path),
+        model=model_facts(run),
+        **fields,
+    )
 
 
 def model_facts(run: Run) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from stella_cli.runtime.errors import InputError
 OLDEST_OPSET = 13  # the first with a scale per channel in Q/DQ
 _AXES_BECAME_INPUTS = 18
 _SPLIT_CHANGED = 18  # ONNX's converter cannot take Split below this opset
+_INHERENT = {"TopK", "GRU", "LSTM"}
 _TANH_GELU = (math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi))
 # Fitted by least squares to the exact GELU, from which it differs by 3e-5 at most when x² is capped.
 _EXACT_GELU, _LARGEST_SQUARE = (0.79745847, 0.03705034, -0.00035873), 25
@@ -55,10 +56,16 @@ def require_loadable(model: ir.Model, target: Target) -> None:
 
 
 def _require_operators(model: ir.Model, target: Target) -> None:
-    if faults := sorted({node.op_type for node in model.graph if not _exists(node.op_type, target, node.domain)}):
+    faults = sorted({node.op_type for node in model.graph if not _exists(node.op_type, target, node.domain)})
+    filters = (node.inputs[1] for node in model.graph if node.op_type == "Conv")
+    if target.conv_2d_only and any(len(_shape(each)) != 4 for each in filters):
+        faults.append("a Conv that is not 2D")
+    if faults:
         raise InputError(
             f"This model needs {', '.join(faults)}, which {target.name} cannot load.",
-            "Use another scheme or backbone, or correct the target file if its runtime has them.",
+            "No scheme takes away a personal model's search or a recurrent layer. Use a --target that runs on the CPU."
+            if _INHERENT.intersection(faults)
+            else "Use another scheme or backbone, or correct the target file if its runtime has them.",
         )
 
 

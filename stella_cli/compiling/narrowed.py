@@ -22,9 +22,6 @@ class SimulatedLinear(nn.Linear):
 
 
 class Narrowed(Protocol):
-    @property
-    def size_bytes(self) -> int: ...
-
     def simulated(self, layer: nn.Linear) -> SimulatedLinear: ...
 
     def replace(self, matmul: ir.Node) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stella_cli.config.profile import Profile
-from stella_cli.data.datasets import native
+from stella_cli.data.datasets import legends
 from stella_cli.data.datasets.catalog import downloaded
 from stella_cli.data.prepare import Signature, devices_of, prepare
 from stella_cli.runtime.channels import AXES
@@ -33,17 +33,17 @@ def _numbered(count: int) -> list[str]:
 _OPPORTUNITY = _channels(_WITH_COMPASS, ("back", "rua", "rla", "lua", "lla"))
 # By reader, or by profile where the general reader serves.
 _PUBLISHED = {
-    "usc-had": _Shape(_channels(_IMU), [*native.USC_HAD.values()], 100),
+    "usc-had": _Shape(_channels(_IMU), [*legends.USC_HAD.values()], 100),
     "mhealth": _Shape(
-        _channels(["acc"], ["chest"]) + _channels(_WITH_COMPASS, ("ankle", "arm")), [*native.MHEALTH.values()], 50
+        _channels(["acc"], ["chest"]) + _channels(_WITH_COMPASS, ("ankle", "arm")), [*legends.MHEALTH.values()], 50
     ),
     "mhealth-6ch": _Shape(_channels(["acc"], ["chest"]) + _channels(["gyro"], ["arm"])),
-    "pamap2": _Shape(_channels(_WITH_COMPASS, ("wrist", "chest", "ankle")), [*native.PAMAP2.values()], 100),
-    "hhar": _Shape(_channels(_IMU), [*native.HHAR.values()]),
+    "pamap2": _Shape(_channels(_WITH_COMPASS, ("wrist", "chest", "ankle")), [*legends.PAMAP2.values()], 100),
+    "hhar": _Shape(_channels(_IMU), [*legends.HHAR.values()]),
     "gotov": _Shape(_channels(["acc"], ("wrist", "ankle", "chest")), _numbered(16)),
-    "skoda": _Shape(_channels(("acc", "raw"), [f"node{n + 1}" for n in range(10)]), [*native.SKODA.values()], 98),
-    "opportunity-locomotion": _Shape(_OPPORTUNITY, [*native.LOCOMOTION.values()], 30),
-    "opportunity-gestures": _Shape(_OPPORTUNITY, [*native.GESTURES.values()], 30),
+    "skoda": _Shape(_channels(("acc", "raw"), [f"node{n + 1}" for n in range(10)]), [*legends.SKODA.values()], 98),
+    "opportunity-locomotion": _Shape(_OPPORTUNITY, [*legends.LOCOMOTION.values()], 30),
+    "opportunity-gestures": _Shape(_OPPORTUNITY, [*legends.GESTURES.values()], 30),
     "ego4d": _Shape(_channels(_IMU), _numbered(5)),
     "tug": _Shape(_channels(_IMU)),
     "classyglass": _Shape(_channels(_IMU), _numbered(11), 100),

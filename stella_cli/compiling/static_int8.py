@@ -74,11 +74,6 @@ class StaticInt8:
         integers = np.rint(smoothed / scales).astype(np.int8)
         return cls(span.mean, gain, row_size, integers, scales, span.mean @ weight, stored_as_float)
 
-    @property
-    def size_bytes(self) -> int:
-        weights = self.integers.size * (4 if self.stored_as_float else 1)
-        return weights + sum(part.nbytes for part in (self.mean, self.channel_gain, self.scales, self.offset))
-
     def simulated(self, layer: nn.Linear) -> SimulatedLinear:
         weight = self.integers * self.scales * self.channel_gain[:, None]
         correction = self.offset - self.mean @ weight

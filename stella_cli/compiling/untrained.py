@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stella_cli.compiling.compiler import model_facts
+from stella_cli.compiling.compiler import manifest_of
 from stella_cli.compiling.golden import golden_cases
 from stella_cli.compiling.loadable import require_scheme
 from stella_cli.compiling.schemes import AUTO, Request, compiled_for, default_scheme
@@ -21,10 +21,10 @@ from stella_cli.config.target import Target
 from stella_cli.data.prepare import Prepared, Signature
 from stella_cli.data.windows import Windows
 from stella_cli.models.backbone_source import RANDOM_PREFIX, pinned
-from stella_cli.runtime.bundle import MODEL_FILE, Bundle, Manifest
+from stella_cli.runtime.bundle import MODEL_FILE, Bundle
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.runs import Run
-from stella_cli.workspace import Workspace, file_sha256, key_of, read_json, write_json
+from stella_cli.workspace import Workspace, key_of, read_json, write_json
 
 if TYPE_CHECKING:
     from stella_cli.compiling.builder import GraphBuilder
@@ -78,17 +78,14 @@ class Untrained:
             plan = self.builder.plan(request, target)
             self.builder.write(path, plan, half_precision, target)
             golden = golden_cases(path, self.signature)
-        record = {"parameters": self.builder.model.parameter_counts(), "weights_sha256": ""}
-        Manifest(
-            **self.signature.model_dump(mode="json", exclude={"devices"}),
-            stride_s=self.profile.window.stride,
+        record: dict[str, object] = {"id": "", "weights_sha256": "", "model_facts": {"random_weights": True}}
+        record["parameters"] = self.builder.model.parameter_counts()
+        manifest_of(
+            path,
+            Run(folder, self.profile, self.signature, record),
             scheme=request.scheme,
-            run="",
-            model_bytes=path.stat().st_size,
-            model_sha256=file_sha256(path),
             golden=golden,
             target=target.name,
-            model=model_facts(Run(folder, self.profile, self.signature, record)) | {"random_weights": True},
             quantization={"quantized_share": self.builder.quantized_share(plan, half_precision, target)},
         ).write(folder)
         point = {"model": self.profile.model, "signature": self.signature}

@@ -7,7 +7,6 @@ import logging
 import os
 import socket
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, redirect_stdout, suppress
@@ -23,16 +22,15 @@ from stella_cli.artifacts import RUNS
 from stella_cli.data.prepare import Prepared
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import InputError, StellaError
-from stella_cli.search.trials import Job, Outcome, Trial, execute
-from stella_cli.training.runs import PROFILE_FILE, Run
+from stella_cli.search.node import CHECK_NODES, packed, unpack, work_on
+from stella_cli.search.trials import Job, Outcome, Trial
+from stella_cli.training.runs import Run
 from stella_cli.training.train import UNHURRIED, run_id_for
-from stella_cli.workspace import Workspace, replacing, write_json
+from stella_cli.workspace import Workspace, replacing
 
-Folders = dict[str, dict[str, bytes]]  # each folder's files, by name
 _CPUS_PER_JOB = 2
 _RETRIES = 3  # of a job whose worker died
 _PATIENCE_S = 5
-_CHECK_NODES = "Give each node this version of stella and enough memory, and run again; finished trials are kept."
 _START = "Start one with `ray start --head` and give the address that it prints, or leave out --cluster."
 
 
@@ -106,15 +104,15 @@ class Cluster:
             self._shared[data.fingerprint] = ray.put(data)
         folder = Path(spec.backbone).expanduser()
         if spec.uses_llm and folder.is_dir() and spec.backbone not in self._shared:
-            self._shared[spec.backbone] = ray.put(_packed(folder.resolve().parent, [folder.resolve()]))
+            self._shared[spec.backbone] = ray.put(packed(folder.resolve().parent, [folder.resolve()]))
         runs = [root / RUNS / run for run in (job.run, job.first_stage, job.profile.recipe.teacher) if run]
         with suppress(StellaError):  # one that `stella train` made must not be trained again under the same id
             runs.append(Run.verified(root / RUNS / run_id_for(self.workspace, job.profile, data)).folder)
-        files, backbone = _packed(root, [*runs, root / UNHURRIED]), self._shared.get(spec.backbone)
+        files, backbone = packed(root, [*runs, root / UNHURRIED]), self._shared.get(spec.backbone)
         if backbone is not None:
             job = replace(job, profile=job.profile.changed({"model.backbone": str(folder.resolve())}))
-        work = ray.remote(_work).options(num_cpus=slot.cpus, num_gpus=slot.gpus, max_retries=_RETRIES)
-        return work.remote(job, self._shared[data.fingerprint], files, backbone, slot, version("stella-cli"))
+        work = ray.remote(work_on).options(num_cpus=slot.cpus, num_gpus=slot.gpus, max_retries=_RETRIES)
+        return work.remote(job, self._shared[data.fingerprint], files, backbone, slot.gpus, version("stella-cli"))
 
     def _collect(self, job: Job, ended: Any) -> list[Trial | StellaError]:
         errors = self._ray.exceptions
@@ -124,12 +122,12 @@ class Cluster:
             if isinstance(error, errors.RayTaskError) and not isinstance(error.cause, ImportError | errors.RayError):
                 raise  # a bug, which keeps its traceback
             cause = str(getattr(error, "cause", error)).strip().splitlines()[0]
-            return [InputError(f"The cluster could not finish {job.profile.model.title}: {cause}", _CHECK_NODES)]
+            return [InputError(f"The cluster could not finish {job.profile.model.title}: {cause}", CHECK_NODES)]
         for folder, own in files.items():
             if folder != UNHURRIED:
                 kind, key = folder.rsplit("/", 1)
                 self.workspace.opened(
-                    kind, key, partial(_unpack, own), Run.verified if kind == RUNS else Bundle.verified
+                    kind, key, partial(unpack, own), Run.verified if kind == RUNS else Bundle.verified
                 )
         for name, content in files.get(UNHURRIED, {}).items():
             with replacing(self.workspace.folder(UNHURRIED) / name) as draft:
@@ -147,49 +145,6 @@ def slots(nodes: Sequence[dict[str, float]], device: str) -> list[Slot]:
         elif cpus and not device.startswith("cuda"):
             on_cpus += [Slot(min(_CPUS_PER_JOB, cpus), 0)] * max(1, cpus // _CPUS_PER_JOB)
     return on_gpus + on_cpus
-
-
-def _work(
-    job: Job, data: Prepared, files: Folders, backbone: Folders | None, slot: Slot, driver_version: str
-) -> tuple[list[Trial | StellaError], Folders]:
-    """Runs on a node, in a workspace of its own."""
-    if (own_version := version("stella-cli")) != driver_version:
-        return [InputError(f"A node has stella {own_version}, not {driver_version}.", _CHECK_NODES)], {}
-    with tempfile.TemporaryDirectory(prefix="stella-job-") as scratch:
-        workspace = Workspace.open(Path(scratch, "workspace"))
-        for folder, own in files.items():
-            _unpack(own, workspace.folder(folder))
-        at_home = job.profile.model.backbone
-        for folder, own in (backbone or {}).items():
-            _unpack(own, here := workspace.folder("backbone", folder))
-            job = replace(job, profile=job.profile.changed({"model.backbone": str(here)}))
-            _point_runs_at(workspace, str(here))
-        outcomes = list(execute(workspace, job, data, "cuda" if slot.gpus else "cpu"))
-        if backbone:
-            _point_runs_at(workspace, at_home)
-        trials = [outcome for outcome in outcomes if isinstance(outcome, Trial)]
-        made = {trial.bundle or f"{RUNS}/{trial.run}" for trial in trials}
-        return outcomes, _packed(workspace.root, [workspace.root / folder for folder in (*made, UNHURRIED)])
-
-
-def _point_runs_at(workspace: Workspace, backbone: str) -> None:
-    """A run names its backbone's folder, which differs from machine to machine."""
-    for run in map(Run.open, workspace.entries(RUNS)):
-        if run.profile.model.uses_llm:
-            moved = run.profile.changed({"model.backbone": backbone})
-            write_json(run.folder / PROFILE_FILE, moved.model_dump(mode="json"))
-
-
-def _packed(root: Path, folders: Sequence[Path]) -> Folders:
-    return {
-        folder.relative_to(root).as_posix(): {p.name: p.read_bytes() for p in folder.glob("[!.]*") if p.is_file()}
-        for folder in folders
-    }
-
-
-def _unpack(files: dict[str, bytes], folder: Path) -> None:
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
 
 
 def _reachable_host(address: str) -> str | None:

@@ -25,6 +25,7 @@ class Check(NamedTuple):
     value: float
     bound: float
     estimated: bool = False
+    asked: bool = True  # or else the bound is the target's own
 
     @property
     def flag(self) -> str:
@@ -42,7 +43,8 @@ class Check(NamedTuple):
 
     @property
     def given(self) -> str:
-        return f"{self.flag} {self.written(self.bound)}"
+        setter = self.flag if self.asked else "the target's"
+        return f"{setter} {self.written(self.bound)}"
 
     @property
     def figure(self) -> str:
@@ -78,11 +80,14 @@ class Limits:
     max_size: float | None = None  # bytes
     max_window: float | None = None  # seconds
     max_power: float | None = None  # watts
+    max_ram_asked: bool = True  # or else it is the target's memory
 
     def checks(self, figures: Figures) -> list[Check]:
         """Of the limits that are set, those whose figure is known."""
         return [
-            Check(limit, figures[figure], bound, _is_estimated(limit, figures))
+            Check(
+                limit, figures[figure], bound, _is_estimated(limit, figures), limit != "max_ram" or self.max_ram_asked
+            )
             for limit, (figure, *_) in _RULES.items()
             if (bound := getattr(self, limit)) is not None and figures.get(figure) is not None
         ]

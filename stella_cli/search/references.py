@@ -5,8 +5,7 @@ from pathlib import Path
 
 from stella_cli.artifacts import find_bundle
 from stella_cli.config.target import Target
-from stella_cli.profiling.graph import Shape
-from stella_cli.profiling.model_file import ModelFile
+from stella_cli.profiling.model_file import ModelFile, Shape
 from stella_cli.runtime.bundle import MANIFEST_FILE, MODEL_FILE
 from stella_cli.workspace import Workspace
 

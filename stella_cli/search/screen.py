@@ -61,11 +61,11 @@ class Screen:
         return False
 
     def _may_bind(self, point: Point) -> bool:
-        limits, setting = self.limits, self.bench.setting
+        limits = self.limits
         if not point.profile.model.uses_llm or self.bench.trials.find(point.profile):
             return False  # the probe would take about as long as the trial
         allowed_s = min(limits.max_duty * point.stride_s, limits.max_latency or _AMPLE_S)
-        asked = limits.max_size or limits.max_power or limits.max_ram not in (None, setting.target.memory)
+        asked = limits.max_size or limits.max_power or (limits.max_ram and limits.max_ram_asked)
         return bool(asked) or allowed_s < _AMPLE_S or point.knobs["layout"] != "prefix"
 
     def _probe(self, model: list[Point]) -> None:

@@ -115,7 +115,8 @@ def around(base: Profile, signature: Signature, longest_s: float | None) -> dict
 
 
 def on_engine(target: Target, provider: str) -> Target:
-    if provider == _own_provider(target):
+    """`provider` may be spelt as users type it."""
+    if provider == _own_provider(target) or (provider := _provider(provider)) == _own_provider(target):
         return target
     return target.model_copy(update={"engine": "onnxruntime", "provider": provider, "provider_options": {}})
 

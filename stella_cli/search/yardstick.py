@@ -11,8 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from stella_cli.config.profile import Profile
-from stella_cli.data.corpus import load_corpus
-from stella_cli.data.prepare import Prepared
+from stella_cli.data.prepare import Prepared, corpus_of
 from stella_cli.data.windows import Windows
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.metrics import confusion_matrix
@@ -106,7 +105,7 @@ def _seconds(data: Prepared) -> float:
 
 
 def _middles(workspace: Workspace, profile: Profile, *splits: Windows) -> list[np.ndarray]:
-    corpus = load_corpus(profile.data, profile.window.rate, workspace)
+    corpus = corpus_of(profile, workspace)
     bouts, times = corpus.bouts, []
     for windows in splits:
         recordings = bouts.recordings[np.searchsorted(bouts.ends, windows.starts, side="right")]

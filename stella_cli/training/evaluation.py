@@ -81,8 +81,7 @@ def evaluate_bundle(workspace: Workspace, bundle: Bundle, data: DataSpec | None 
     facts = {"run": manifest.run, "bundle": str(bundle.folder), "model": manifest.scheme, "labels": manifest.labels}
     run = run_behind(workspace, bundle)
     if data is not None:
-        own = {name: getattr(manifest, name) for name in Signature.model_fields if name != "devices"}
-        windows = _other_windows(workspace, Signature(**own, devices=()), run, data)
+        windows = _other_windows(workspace, bundle_signature(bundle), run, data)
         return facts | {
             "validation": manifest.accuracy.get("validation"),
             "test": scored(windows, "windows"),
@@ -96,6 +95,11 @@ def evaluate_bundle(workspace: Workspace, bundle: Bundle, data: DataSpec | None 
         "validation": scored(prepared.validation, "validation windows"),
         "test": scored(prepared.test, "test windows"),
     }
+
+
+def bundle_signature(bundle: Bundle) -> Signature:
+    own = {name: getattr(bundle.manifest, name) for name in Signature.model_fields if name != "devices"}
+    return Signature(**own, devices=())
 
 
 def names_a_run(workspace: Workspace, reference: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stella_cli.artifacts import RECORD_FILE, RUNS, find_entry, read_record
+from stella_cli.artifacts import PROFILE_FILE, RECORD_FILE, RUNS, find_entry, read_record
 from stella_cli.config.data import DataSpec
 from stella_cli.config.model import ModelSpec
 from stella_cli.config.profile import Profile
@@ -16,10 +16,10 @@ from stella_cli.progress import log
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.integrity import Damaged, require_own
+from stella_cli.runtime.knowledge import UNREADABLE_NPZ
 from stella_cli.training.personal import windows as personal_windows
 from stella_cli.workspace import Workspace, damaged, read_json, require_unchanged, write_json
 
-PROFILE_FILE = "profile.json"  # apart from the record, since the stride and the data's path can change later
 WEIGHTS_FILE = "weights.safetensors"
 VALIDATION_FILE = "validation-scores.npy"
 PERSONAL_PARTS = ("train", "validation", "test")  # a personal run holds these windows itself, as PART.npz
@@ -75,7 +75,7 @@ class Run:
             require_unchanged(self.folder / VALIDATION_FILE, self.record["validation_sha256"])
         try:
             return np.load(self.folder / VALIDATION_FILE)
-        except (ValueError, EOFError) as error:  # such as a pickle, which is never loaded
+        except UNREADABLE_NPZ as error:  # such as a pickle, which is never loaded
             raise self.damaged(VALIDATION_FILE) from error
 
     def damaged(self, file: str) -> Damaged:
@@ -117,7 +117,8 @@ def find_run(workspace: Workspace, reference: str | None = None) -> Run:
         return run if run.folder.parent.resolve() == (workspace.root / RUNS).resolve() else _confined(run)
     for folder in workspace.entries(RUNS):
         run = Run.open(folder)
-        log.info("Using the newest run, %s (%s, %s).", run.id, run.profile.name, run.title)
+        recordings = f" on {path.name}" if (path := run.profile.data.path) else ""
+        log.info("Using the newest run, %s (%s%s, %s).", run.id, run.profile.name, recordings, run.title)
         return run
     raise InputError(f"There is no run in {workspace.root}.", "Run `stella train` first.")
 

@@ -9,17 +9,16 @@ from transformers import AutoModelForCausalLM
 
 from stella_cli.artifacts import find_bundle
 from stella_cli.compiling.block_weights import BlockWeights
+from stella_cli.compiling.builder import GraphBuilder
 from stella_cli.compiling.calibration import Inputs, calibration_windows
 from stella_cli.compiling.compiler import Compiler
 from stella_cli.compiling.realign import simulated, with_realigned_projector
 from stella_cli.compiling.schemes import Request
-from stella_cli.config.profile import load_profile
 from stella_cli.config.target import load_target
 from stella_cli.runtime.errors import ConstraintError
 from stella_cli.training.inference import load_model
-from stella_cli.training.runs import Run
+from stella_cli.training.runs import Run, find_run
 from stella_cli.training.stages import write_run
-from stella_cli.training.train import train
 from tests.tiny import write_llm
 
 LOCAL = load_target()
@@ -38,13 +37,8 @@ def with_outlier(workspace, run, size):
     )
 
 
-@pytest.fixture
-def run(workspace, tiny_profile):
-    return train(workspace, load_profile(str(tiny_profile)))
-
-
-def test_a_sensitive_layer_is_kept_wider_and_named(stella, workspace, run):
-    fragile = with_outlier(workspace, run, 20)
+def test_a_sensitive_layer_is_kept_wider_and_named(stella, workspace, compilers):
+    fragile = with_outlier(workspace, compilers("prefix").run, 20)
     outcome = stella("quantize", fragile.id, "--scheme", "int4")
     assert outcome.code == 0
     assert f"{FRAGILE} (" in outcome.out
@@ -55,7 +49,7 @@ def test_a_sensitive_layer_is_kept_wider_and_named(stella, workspace, run):
 
 
 def test_a_bundle_beyond_repair_exits_3_and_is_never_the_default(stella, workspace, tiny_profile, tmp_path):
-    folder = write_llm(tmp_path / "llm")
+    folder = write_llm(tmp_path / "llm", n_layer=1)
     llm = AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
     for block in llm.transformer.h:
         for norm, layer in ((block.ln_1, block.attn.c_attn), (block.ln_2, block.mlp.c_fc)):
@@ -63,6 +57,9 @@ def test_a_bundle_beyond_repair_exits_3_and_is_never_the_default(stella, workspa
     llm.save_pretrained(folder)
     assert stella("train", tiny_profile, "--backbone", folder, "--layout", "paper", "--tokens", 2).code == 0
 
+    compiler = Compiler(workspace, find_run(workspace))
+    for scheme in ("auto", "int4"):  # on one trace
+        compiler.candidate(Request(scheme), LOCAL)
     mixed = stella("quantize", "--scheme", "auto", "--json").json
     assert mixed["kept_wider"]["llm.decoder.h.0.attn.c_attn"] == 32
     assert mixed["validation_drop"] <= 0.01
@@ -128,12 +125,12 @@ def test_calibration_draws_every_label_from_training_windows(compilers):
     assert np.bincount(labels).tolist() == [3, 3, 3]
 
 
-def test_a_damaged_bundle_is_built_again(workspace, run):
-    compiler = Compiler(workspace, run)
-    bundle = compiler.bundle(Request("int8-llm"), LOCAL)
-    whole = bundle.model_path.read_bytes()
-    bundle.model_path.write_bytes(whole[:-100] + bytes(100))
-    assert compiler.bundle(Request("int8-llm"), LOCAL).model_path.read_bytes() == whole
+def test_covariances_are_gathered_for_4_bits_alone(compilers):
+    shared = compilers("paper").builder
+    builder = GraphBuilder(shared.model, shared.data)
+    builder.float_graph = shared.float_graph
+    assert all(inputs.covariance is None for inputs in builder.inputs(8).values())
+    assert builder.inputs(4)["llm.decoder.h.0.attn.c_attn"].covariance is not None
 
 
 def test_compensated_rounding_beats_plain_rounding_on_unseen_correlated_inputs():

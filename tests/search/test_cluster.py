@@ -81,7 +81,7 @@ class TwoNodes:
     def busy_worker(self):
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                if process.cmdline()[:1] == ["ray::_work"] and any(self.home.glob("stella-job-*")):
+                if process.cmdline()[:1] == ["ray::work_on"] and any(self.home.glob("stella-job-*")):
                     return process
 
     def stop(self):
@@ -107,6 +107,7 @@ def test_a_sweep_on_two_nodes_outlives_a_killed_worker(cluster, workspace, stell
     backbone, profile = shutil.copytree(tiny_llm, tmp_path / "llm"), tmp_path / "tiny.toml"
     write_plain_csv(tmp_path / "recordings.csv")
     profile.write_text(PROFILE.format(data="recordings.csv", backbone=backbone, validation="4", test="5"))
+    first_stage = stella("train", profile, "--model", "linear", "--json").json["run"]  # a run, but not yet a trial
     arguments = ["sweep", str(profile), "--tokens", "1,2", "--threads", "1", "--json"]
     command = [sys.executable, "-m", "stella_cli", *arguments, "--cluster", cluster.address]
     environment = cluster.environment | {"STELLA_WORKSPACE": str(workspace.root)}
@@ -120,7 +121,7 @@ def test_a_sweep_on_two_nodes_outlives_a_killed_worker(cluster, workspace, stell
     assert [row["tokens"] for row in sweep["candidates"]] == [1, 2]
     assert all(row["validation"]["macro_f1"] > 0.9 and row["source"] == "measured" for row in sweep["candidates"])
     runs = [find_run(workspace, Bundle.open(row["bundle"]).manifest.run) for row in sweep["candidates"]]
-    assert len(workspace.entries("runs")) == 3 and len({run.record["parent"] for run in runs}) == 1
+    assert len(workspace.entries("runs")) == 3 and {run.record["parent"] for run in runs} == {first_stage}
     assert {run.profile.model.backbone for run in runs} == {str(backbone)}
     assert stella(*arguments).json["new_trials"] == 0
     assert stella("evaluate", runs[0].id, "--json").json["test"]["macro_f1"] > 0.9

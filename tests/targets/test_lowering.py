@@ -132,6 +132,11 @@ def test_an_operator_with_no_other_spelling_is_named():
     model = graph_of("g (float[batch, 4] window) => (float[batch, 4] y) { y = Mish(window) }")
     with pytest.raises(InputError, match="needs Mish, which jetson-xavier cannot load"):
         lower(model, XAVIER)
+    search = "g (float[batch, 4] window, int64[1] k) => (float[batch, 1] y) { y, places = TopK(window, k) }"
+    with pytest.raises(InputError, match=r"needs TopK, which galaxy-s23-nnapi cannot load.\n.*personal model"):
+        lower(graph_of(search), NNAPI)
+    with pytest.raises(InputError, match="needs a Conv that is not 2D"):
+        lower(graph_of("g (float[1, 1, 4] x, float[1, 1, 1] w) => (float[1, 1, 4] y) { y = Conv(x, w) }"), NNAPI)
 
 
 @pytest.mark.parametrize("size", [3e3, 1e5], ids=["squares overflow", "values overflow"])
