@@ -24,7 +24,8 @@ _bars = Progress(
 
 def printable(text: object) -> str:
     """Users' text with control characters spelt out, so that it cannot steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+    text = str(text)
+    return text if text.isprintable() else "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 class _ConsoleHandler(logging.Handler):

@@ -1,5 +1,6 @@
 """`stella data`: look at recordings, or download a public data set."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -34,17 +35,14 @@ def inspect(
     Example: stella data inspect recordings.zip --plot look.png --write-profile mine.toml
     """
     from stella_cli.data import summary
-    from stella_cli.data.collection import collect
     from stella_cli.reports import recordings
     from stella_cli.workspace import Workspace
 
     flags = reading(None, rate, columns, rename, units).model_dump(exclude_defaults=True)
-    spec = summary.data_at(path, Workspace.open(workspace))
+    store = Workspace.open(workspace)
+    spec = summary.data_at(path, store)
     spec = spec.changed(flags | {"channels": comma_list(channels), "path_pattern": path_pattern})
-    collection = collect(spec)
-    document = summary.summarise(collection)
-    if plot:
-        recordings.plot(collection, document, plot)
+    document = summary.inspected(spec, store, partial(recordings.plot, path=plot) if plot else None)
     if write_profile:
         summary.write_profile(write_profile, spec, document)
     emit(document | {"path": str(path), "plot": plot, "profile": write_profile}, as_json, recordings.show_summary)

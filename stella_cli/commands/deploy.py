@@ -38,9 +38,9 @@ def deploy(
 
     store, device_target = Workspace.open(workspace), load_target(target)
     if provider:
-        from stella_cli.search.space import _provider, on_engine
+        from stella_cli.search.space import on_engine
 
-        device_target = on_engine(device_target, _provider(provider))
+        device_target = on_engine(device_target, provider)
     plan = device.plan(host, threads=threads, allow_fallback=allow_fallback, python=python, timeout_s=timeout)
     if rollback:
         result = deployment.roll_back(device_target, plan, folder)

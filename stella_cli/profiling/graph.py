@@ -8,11 +8,11 @@ from typing import Any
 import onnx
 from onnx import TensorProto, helper
 
+from stella_cli.profiling.model_file import Shape
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.golden import make_inputs
 from stella_cli.runtime.trace import WHOLE, part_of, trace
 
-Shape = list[int]
 _LARGEST_INPUT = 10**8  # values
 _BITS: dict[int, int] = {TensorProto.INT4: 4, TensorProto.UINT4: 4}
 _INTEGER_PRODUCTS = {"MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QLinearMatMul", "QGemm"}

@@ -2,18 +2,16 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from stella_cli.config.target import Target
-from stella_cli.profiling.graph import Shape, describe
-from stella_cli.profiling.graph_process import describe_apart
 from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
 from stella_cli.runtime.engines import STATE
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import Workspace, file_sha256, key_of
 
+Shape = list[int]
 _LOADING_S = 120.0
 
 
@@ -51,7 +49,13 @@ class ModelFile:
             raise InputError(f"{path} does not exist.", "Give a bundle folder or an .onnx file.")
         digest = bundle.manifest.model_sha256 if bundle else file_sha256(path)  # `model_path` has checked it
         shapes = (shapes or {}) if bundle is None else {}
-        count = partial(describe, path, shapes) if bundle else partial(describe_apart, path, shapes, loading_s)
+
+        def count() -> dict[str, Any]:
+            from stella_cli.profiling.graph import describe  # onnx takes 0.4 s to load
+            from stella_cli.profiling.graph_process import describe_apart
+
+            return describe(path, {}) if bundle else describe_apart(path, shapes or {}, loading_s)
+
         graph = workspace.remembered("graphs", key_of(digest, shapes), count)
         beside = [*graph["external_files"], *([MANIFEST_FILE] if bundle else [])]
         if any(Path(name).is_absolute() or ".." in Path(name).parts for name in beside):

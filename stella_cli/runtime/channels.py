@@ -49,6 +49,7 @@ _LONGEST_NAME = 200
 AXES = ("x", "y", "z")
 
 
+@functools.lru_cache(maxsize=4096)
 def unit_named(text: str) -> str:
     """Our spelling of a unit; "" if it is not one that we know."""
     return _SPELLINGS.get(re.sub(r"[\s^·]", "", unicodedata.normalize("NFKC", text).lower().replace("_", "/")), "")
@@ -65,6 +66,7 @@ def conversion(source: str, target: str) -> float | None:
     return _UNITS[source][1] / _UNITS[target][1] if quantity_of(source) == quantity_of(target) else None
 
 
+@functools.lru_cache(maxsize=4096)
 def name_and_unit(header: str) -> tuple[str, str]:
     """`Acc X (m/s²)` is ("Acc X", "m/s^2"); `gyro_z_dps` is ("gyro_z", "deg/s")."""
     header = " ".join(unicodedata.normalize("NFKC", header[:_LONGEST_NAME]).split())

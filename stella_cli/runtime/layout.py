@@ -5,7 +5,10 @@ A pipe on a device and a file on a laptop must be read alike, so this works from
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import functools
+import json
 import math
 import re
 from collections import Counter
@@ -24,7 +27,7 @@ _SEPARATORS = ("\t", ";", "|", ",", _BLANKS)
 _NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+\u2212]?\d+)?")
 # What serial consoles put around a line: the time it arrived, a tuple's brackets, a closing semicolon.
 _WRAPPING = re.compile(r"^\d\d:\d\d:\d\d\.\d+ -> [(\[]?|^[(\[](?=[-\d])|(?<=\d)[)\]]$|(?<=\d);$")
-_PAIR = re.compile(r'(?<![\w.])"?([A-Za-z_]\w{0,80})"? ?[:=] *("[^"]*"|[^,;\s}"]+)')
+_PAIR = re.compile(r'(?<![\w.])"?([A-Za-z_]\w{0,80})"? ?[:=] *("(?:[^"\\]|\\.)*"|[^,;\s}"]+)')
 
 
 class NoTable(InputError):
@@ -50,7 +53,7 @@ class Layout:
         line = _WRAPPING.sub("", line.strip()) if self.wrapped else line.rstrip("\r\n")
         if self.keys:
             pairs = dict(_PAIR.findall(line))
-            return [pairs.get(key, "").strip('"') for key in self.keys]
+            return [_unquoted(pairs.get(key, "")) for key in self.keys]
         if '"' in line:
             try:
                 line = " ".join(line.split()) if self.separator == _BLANKS else line
@@ -66,6 +69,15 @@ class Layout:
             return math.nan
 
 
+def _unquoted(value: str) -> str:
+    """JSON writers spell `café` as "caf\\u00e9"."""
+    if value[:1] == '"' and "\\" in value:
+        with contextlib.suppress(ValueError):
+            return json.loads(value).encode(errors="replace").decode()
+    return value.strip('"')
+
+
+@functools.lru_cache(maxsize=4096)  # finding a layout and planning for it ask about each cell four times
 def is_number(cell: str) -> bool:
     return len(cell) < 64 and _NUMBER.fullmatch(cell.strip()) is not None
 

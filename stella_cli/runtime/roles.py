@@ -32,6 +32,7 @@ _OTHER_WORDS = {
 }
 
 
+@functools.lru_cache(maxsize=4096)
 def core(name: str) -> str:
     """`Subject ID` and `subjects` are both "subject"."""
     parts = words(name)
@@ -58,6 +59,7 @@ def role_of(header: str) -> str:
     return OTHER if is_time or parts & _OTHER_WORDS or core(name) in ("samplerate", "samplingrate") else ""
 
 
+@functools.lru_cache(maxsize=4096)
 def rank(header: str) -> tuple[int, int]:
     """Which of several columns with one role to use: `label` before `activity` before `activity_id`."""
     names = NAMES.get(role_of(header), "").split()
