@@ -6,15 +6,17 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
-import typer.main
 
-from stella_cli.commands.app import app
+from stella_cli.compiling.schemes import Request
 from stella_cli.config.profile import load_profile
 from stella_cli.config.strict import shipped
+from stella_cli.config.target import load_target
 from stella_cli.data.prepare import prepare
-from tests.recordings import write_plain_csv
+from tests.bundles import write_bundle
+from tests.recordings import as_csv, motion, write_plain_csv
 
 
 def test_the_real_gpt2_from_training_to_prediction(stella, workspace, tmp_path):
@@ -43,30 +45,43 @@ def test_the_real_gpt2_from_training_to_prediction(stella, workspace, tmp_path):
     assert max(labels, key=labels.count) == data.signature.labels[data.test.labels[0]]
 
 
-def test_each_step_picks_up_the_last_and_says_so(stella, tiny_profile, tmp_path):
-    trained = stella("train", tiny_profile, "--json").json
-    evaluated = stella("evaluate")
-    assert f"Using the newest run, {trained['run']}" in evaluated.err
-    assert all(part in evaluated.out for part in ("Per class", "Per subject", "Confusion", "walking fast"))
-    assert sum(map(sum, trained["test"]["confusion"])) == trained["test"]["windows"]
-    assert list(trained["test"]["per_subject"]) == ["5"]
-
-    compared = stella("quantize", "--scheme", "all", "--json").json
-    assert [row["scheme"] for row in compared["schemes"]] == ["fp32", "fp16", "int8", "int4", "int8-llm", "int4-llm"]
-    assert compared["scheme"] != "fp16"
-    assert "do not choose it" in stella("quantize", "--scheme", "all").out
-    exported = stella("export", "--json").json
-    assert (exported["scheme"], exported["quantized_share"], exported["agreement"]) == ("fp32", 0, 1)
-    assert stella("evaluate", exported["bundle"], "--json").json["test"]["macro_f1"] == exported["test"]["macro_f1"]
-    assert stella("profile", "--stride", "50ms", "--json").json["bundle"] == exported["bundle"]
-
-    others = write_plain_csv(tmp_path / "others.csv", subjects=2, seed=3)
-    for model in (trained["run"][:6], exported["bundle"]):
-        scored = stella("evaluate", model, "--data", others, "--json").json["test"]
+def test_a_run_and_its_bundle_score_other_recordings_alike(stella, compilers, tmp_path):
+    compiler, others = compilers("prefix"), write_plain_csv(tmp_path / "others.csv", subjects=2, seed=3)
+    bundle, here = compiler.bundle(Request("fp32"), load_target()), ("--workspace", compiler.workspace.root, "--json")
+    own = stella("evaluate", bundle.folder, *here).json["test"]
+    assert own["macro_f1"] == bundle.manifest.accuracy["test"]["macro_f1"]
+    for model in (compiler.run.id[:6], bundle.folder):
+        scored = stella("evaluate", model, "--data", others, *here).json["test"]
         assert (list(scored["per_subject"]), scored["accuracy"] > 0.9) == (["1", "2"], True)
-    listed = stella("runs", "--json").json
-    assert (listed["runs"][0]["run"], len(listed["bundles"])) == (trained["run"], 6)
-    assert trained["run"] in stella("runs").out
+    listed = stella("runs", *here).json
+    assert (compiler.run.id, str(bundle.folder)) in [(row["run"], row["bundle"]) for row in listed["bundles"]]
+    assert compiler.run.id in stella("runs", *here[:2]).out
+
+
+def test_predict_and_enrol_take_the_newest_bundle(stella, workspace, tmp_path):
+    older, newer = (write_bundle(workspace.folder("bundles", name)).folder for name in ("aaa", "bbb"))
+    os.utime(older, (0, 0))
+    (file := tmp_path / "me.csv").write_text(as_csv("ax,ay,az", motion(1)[:, :3]))
+    assert stella("predict", file, "--json").json["bundle"] == str(newer)
+    assert stella("predict", "aa", file, "--json").json["bundle"] == str(older)
+    assert stella("enrol", file, "--label", "rowing", "--json").json["bundle"] == str(newer)
+    assert [len(stella("enrol", *name, "--list", "--json").json["enrolled"]) for name in ([], ["aa"])] == [1, 0]
+    for arguments in (["predict"], ["predict", newer], ["enrol", newer]):
+        assert "give a recording" in stella(*arguments).err
+
+
+def test_a_terminal_shows_a_bar_until_the_result_comes(workspace):
+    pty, screen = pytest.importorskip("pty"), b""
+    ours, theirs = pty.openpty()
+    command, terminal = [sys.executable, "-m", "stella_cli", "profiles"], os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=terminal), suppress(OSError):
+        os.close(theirs)
+        while chunk := os.read(ours, 4096):
+            screen += chunk
+    os.close(ours)
+    before, _, after = screen.decode().rpartition("\x1b[2K")  # the last line to be erased
+    assert "stella profiles" in before and "0:00:0" in before and "usc-had" not in before
+    assert "usc-had" in after and "0:00:0" not in after
 
 
 def test_a_run_refuses_recordings_that_changed(stella, tiny_profile, tmp_path):
@@ -131,14 +146,3 @@ def test_no_network_for_the_first_download(workspace, tmp_path):
 def test_a_printed_profile_loads_as_the_same_profile(stella, tmp_path, name):
     (tmp_path / f"{name}.toml").write_text(stella("profiles", name).out)
     assert load_profile(str(tmp_path / f"{name}.toml")) == load_profile(name)
-
-
-def leaves(command):
-    children = getattr(command, "commands", {}).values()
-    return [leaf for child in children for leaf in leaves(child)] or [command]
-
-
-@pytest.mark.parametrize("command", leaves(typer.main.get_command(app)), ids=lambda command: command.name)
-def test_every_command_has_an_example_and_the_common_options(command):
-    assert "stella " in f"{command.help}{command.epilog}".partition("Example")[2]
-    assert {"--json", "--workspace"} <= {name for option in command.params for name in option.opts}

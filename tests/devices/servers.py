@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.devices.parts import ROOT, need, script, wait_until
 
 TOOLS = ROOT / ".venv-tools"
+SSHD = TOOLS / "usr/sbin/sshd"
 LIBRARIES = ":".join(
     str(path) for pattern in ("usr/lib/*-gnu", "usr/lib/*-gnu/android") for path in TOOLS.glob(pattern)
 )
@@ -35,7 +36,7 @@ def free_port():
 @contextmanager
 def ssh_server(folder):
     """sshd on loopback, known to `folder`/bin/ssh as `board`, and under an unknown key as `stranger`."""
-    sshd, home, port = need(TOOLS / "usr/sbin/sshd"), folder / "board", free_port()
+    sshd, home, port = need(SSHD), folder / "board", free_port()
     home.mkdir()
     (home / ".bashrc").write_text("echo Welcome; printf 'a banner with no newline'\n")
     for key in ("host", "user"):

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -138,7 +139,11 @@ def test_power_comes_from_the_devices_meter(stella, bundle, tmp_path, monkeypatc
 
 @pytest.mark.parametrize(("how", "message"), [(signal.SIGSTOP, "without progress"), (signal.SIGKILL, "signal 9")])
 def test_a_worker_that_hangs_or_dies_is_reported_and_ended(stella, bundle, how, message):
-    with mishap(os.getpid(), lambda worker: worker.send_signal(how)):
+    def once_loaded(worker):
+        time.sleep(0.5)  # loading is allowed four times as long
+        worker.send_signal(how)
+
+    with mishap(os.getpid(), once_loaded):
         refused(stella("profile", bundle, "--duration", "60s", "--timeout", "2s"), message)
 
 

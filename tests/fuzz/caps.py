@@ -49,9 +49,8 @@ def fuzz(examples, **strategies):
                 test(*arguments, **keywords)
 
         count = examples * int(os.environ.get("FUZZ_TIMES", 1))
-        fuzzed = settings(max_examples=count, suppress_health_check=list(HealthCheck), phases=PHASES)(
-            given(**strategies)(within_caps)
-        )
+        seeded = settings(max_examples=count, suppress_health_check=list(HealthCheck), phases=PHASES)
+        fuzzed = seeded(given(**strategies)(within_caps))
         return pytest.mark.filterwarnings("error::RuntimeWarning")(fuzzed)  # NumPy's would reach the user
 
     return decorate
