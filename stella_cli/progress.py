@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from stella_cli.runtime.errors import printable
+
 log = logging.getLogger("stella")
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _bars = Progress(
@@ -20,12 +22,6 @@ _bars = Progress(
     redirect_stdout=False,
     refresh_per_second=2,
 )
-
-
-def printable(text: object) -> str:
-    """Users' text with control characters spelt out, so that it cannot steer the terminal."""
-    text = str(text)
-    return text if text.isprintable() else "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 class _ConsoleHandler(logging.Handler):

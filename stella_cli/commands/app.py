@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from stella_cli.commands.options import working
-from stella_cli.runtime.errors import InputError, StellaError
+from stella_cli.runtime.errors import InputError, StellaError, printable
 
 app = typer.Typer(
     help="Turn labelled IMU recordings into an activity model proven to keep up on an edge device.",
@@ -81,7 +81,5 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _fail(error: StellaError) -> None:
-    from stella_cli.progress import printable
-
     print(f"Error: {printable(error)}", file=sys.stderr)
     sys.exit(error.exit_code)

@@ -39,6 +39,7 @@ def predict(
     from stella_cli.artifacts import find_bundle
     from stella_cli.runtime import lines
     from stella_cli.runtime.decisions import Rules
+    from stella_cli.runtime.output import write
     from stella_cli.runtime.stream import Stream
     from stella_cli.workspace import Workspace
 
@@ -57,10 +58,10 @@ def predict(
         if not (replay or speed):  # a fault in any recording is found before a row is written
             finished = list(predict_files(stream, spec, segments))
             working.close()
-            return lines.write(finished, sys.stdout, output, bundle=str(found.folder))
+            return write(finished, sys.stdout, output, bundle=str(found.folder))
         from stella_cli.reports.live import live_view
 
         working.close()
         with live_view() as show:
             rows = predict_files(stream, spec, segments, Replay(speed or 1, show))
-            lines.write(rows, sys.stdout, output, bundle=str(found.folder))
+            write(rows, sys.stdout, output, bundle=str(found.folder))

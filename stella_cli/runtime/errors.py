@@ -1,6 +1,12 @@
 """Failures that the user can act on. Any other exception is a bug and keeps its traceback."""
 
 
+def printable(text: object, kept: str = "\n") -> str:
+    """Users' text with control characters spelt out, so that it cannot steer a terminal."""
+    text = str(text)
+    return text if text.isprintable() else "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in text)
+
+
 class StellaError(Exception):
     """A cause, and the next step to take."""
 

@@ -3,38 +3,42 @@
 from __future__ import annotations
 
 import codecs
-import csv
-import json
 import logging
 import math
-import os
 import re
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, Iterable, Iterator, TextIO
+from typing import Any, BinaryIO, Iterable, Iterator
 
 import numpy as np
 
 from . import roles
 from .clock import Calendar
 from .columns import Hints, Plan, make_plan
-from .decisions import Prediction, Segment, in_segments
+from .decisions import Prediction
 from .errors import InputError
 from .layout import HEAD_LINES, LONGEST_LINE, find_layout, is_number
+from .output import as_text, records, write  # noqa: F401
 from .stream import Stream
 
-FORMATS = ("csv", "jsonl", "json")
 log = logging.getLogger("stella")
 _ORIGIN = "the input"
 _SETTLING_ROWS = 16
+
+
+def _next_chunk(source: Any) -> bytes:
+    try:
+        return source.read1(1 << 16)
+    except OSError as error:
+        raise InputError(f"The input broke off ({error}).", "Check the sensor and its cable.") from error
 
 
 def read_lines(source: Any) -> Iterator[list[str]]:
     """The whole lines that have arrived, without waiting for more. An endless line is cut short."""
     decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
     rest = ""
-    while chunk := source.read1(1 << 16):
+    while chunk := _next_chunk(source):
         *lines, rest = re.split(r"\r\n?|\n", rest + decoder.decode(chunk))
         rest = rest if len(rest) <= LONGEST_LINE else "\0"
         yield lines
@@ -125,61 +129,9 @@ class _Feeder:
         return self._stream.push(rows, times)
 
 
-def as_text(cell: str) -> str:
-    """A cell that no spreadsheet runs as a formula, and no terminal as a command."""
-    cell = "".join(character if character.isprintable() else repr(character)[1:-1] for character in cell)
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) and not is_number(cell) else cell
-
-
-def record(prediction: Prediction | Segment) -> dict[str, Any]:
-    scenario = getattr(prediction, "scenario", None)
-    return {
-        "start_s": round(prediction.start_s, 3),
-        "end_s": round(prediction.end_s, 3),
-        "label": prediction.label,
-        "confidence": round(prediction.confidence, 4),
-        **({"scenario": scenario} if scenario else {}),
-    }
-
-
-def records(batches: Iterable[list[Prediction]], segments: bool) -> Iterator[list[dict[str, Any]]]:
-    for batch in in_segments(batches) if segments else batches:
-        yield [record(each) for each in batch]
-
-
-def write(batches: Iterable[list[dict[str, Any]]], out: TextIO, form: str, **heading: Any) -> None:
-    """Write records as they come. "json" is one document, which starts with `heading`. A closed pipe ends it."""
-    count = 0
-    table = csv.writer(out, lineterminator="\n")
-    try:
-        for rows in batches:
-            for row in rows:
-                if form == "csv":
-                    row.pop("scenario", None)  # the columns are the same for every model
-                    cells = [as_text(cell) if isinstance(cell, str) else cell for cell in row.values()]
-                    table.writerows([cells] if count else [list(row), cells])
-                elif form == "jsonl":
-                    out.write(json.dumps(row) + "\n")
-                else:
-                    opening = "," if count else json.dumps({**heading, "predictions": []})[:-2]
-                    out.write(f"{opening}\n  {json.dumps(row)}")
-                count += 1
-            if rows:
-                out.flush()
-        if count and form == "json":
-            out.write("\n]}\n")
-            out.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())  # or Python fails again as it flushes at exit
-        return
-    if not count:
-        raise InputError(
-            "The recording has no stretch without gaps or missing values that is as long as the model's window.",
-            "Give a longer recording; `stella data inspect` shows the rate and the gaps of a file.",
-        )
-
-
 def opened(source: Path) -> BinaryIO:
+    if sys.stderr.isatty():  # a silent sensor would look like a hang
+        log.info("Reading samples from %s; Ctrl-C stops.", "standard input" if str(source) == "-" else source)
     return sys.stdin.buffer if str(source) == "-" else source.open("rb")
 
 

@@ -15,8 +15,9 @@ from .columns import Hints, pairs
 from .decisions import Rules
 from .engines import Engine
 from .enrolment import Enrolment, check_label
-from .errors import InputError, StellaError
+from .errors import InputError, StellaError, printable
 from .knowledge import Knowledge
+from .output import FORMATS
 from .stream import Stream
 
 
@@ -35,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description="Read sample lines and write predictions.")
     parser.add_argument("bundle")
     parser.add_argument("file", nargs="?", default="-", help="a text file or serial port; by default standard input")
-    parser.add_argument("--format", choices=lines.FORMATS, default="csv")
+    parser.add_argument("--format", choices=FORMATS, default="csv")
     parser.add_argument("--stride", type=float, help="seconds between predictions")
     parser.add_argument("--smooth", type=float, default=0, help="seconds to average over")
     parser.add_argument("--segments", action="store_true", help="one row for each run of one activity")
@@ -84,7 +85,7 @@ def main(arguments: list[str] | None = None, open_engine: Callable[..., Engine] 
     try:
         _run(_parser().parse_intermixed_args(arguments), open_engine)
     except (StellaError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {printable(error)}", file=sys.stderr)
         return InputError.exit_code
     except KeyboardInterrupt:
         return 130

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import logging
 import math
+import operator
 from pathlib import Path
 from typing import Any, Iterator, Sequence, TypeVar
 
@@ -139,8 +140,14 @@ class Stream:
             return self._push_one(_plain(samples), times)
         if len(samples) > _FEW_ROWS or (times is not None and not _one_each(times, samples)):
             return self._drain() + self._push_block(samples, times)
+        times = [None] * len(samples) if times is None else _plain(times)
+        if isinstance(samples, np.ndarray) and samples.shape[1:] == (self._width,) and self._can_wait(times):
+            self._values += samples.ravel().tolist()
+            self._times += times
+            self._latest = times[-1]
+            return []
         predictions = []
-        for row, time in zip(_plain(samples), [None] * len(samples) if times is None else _plain(times)):
+        for row, time in zip(_plain(samples), times):
             predictions += self._push_one(row, time)
         return predictions
 
@@ -170,6 +177,11 @@ class Stream:
             f"Each sample must have {self._width} values, and one time if times are given.",
             "Push [rows, channels], and name the channels when opening the stream.",
         )
+
+    def _can_wait(self, times: Any) -> bool:
+        """Whether these times go forward, and complete no window."""
+        room = times[0] is not None and len(self._times) < _CHUNK_ROWS
+        return room and all(map(operator.lt, (self._latest, *times), (*times, self._due)))
 
     def _push_one(self, sample: Any, time: float | None) -> list[Prediction]:
         if len(sample) != self._width:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from stella_cli.runtime import golden, lines
+from stella_cli.runtime import golden, lines, output
 from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
 from stella_cli.runtime.columns import Hints
 from stella_cli.runtime.decisions import UNKNOWN, Rules
@@ -51,7 +51,7 @@ class Device:
     def predicted(self, text, size=1 << 16, bundle=None, **options):
         stream = Stream(bundle or self.bundle, engine=self.engine, **options)
         batches = lines.predict_lines(stream, lines.read_lines(Pipe(text.encode(), size)), Hints())
-        rows = [row for batch in lines.records(batches, segments=False) for row in batch]
+        rows = [row for batch in output.records(batches, segments=False) for row in batch]
         for row in rows:
             assert row["label"] in (*stream.labels, UNKNOWN) and 0 <= row["confidence"] <= 1
             assert 0 <= row["start_s"] <= row["end_s"] < math.inf
@@ -129,6 +129,16 @@ def test_a_long_line_costs_no_more_than_its_length(device, fragment):
         device.predicted("\n".join([line, *log_lines(CSV)[1:]]))
     with capped(), suppress(InputError):
         device.predicted("\n".join([line, *log_lines(CSV)]))
+
+
+@fuzz(30, size=st.integers(2, 40), jumps=st.dictionaries(st.integers(0, 99), st.sampled_from([-9, -0.05, 0, 0.1, 9])))
+def test_small_pushes_answer_as_soon_as_single_samples_do(device, size, jumps):
+    times = np.cumsum([jumps.get(row, 0.04) if row % 9 == 0 else 0.04 for row in range(100)])
+    grouped, single = (Stream(device.bundle, engine=device.engine, stride_s=0.2) for _ in range(2))
+    for start in range(0, 100, size):
+        rows = slice(start, start + size)
+        expected = [each for pair in zip(VALUES[rows], times[rows], strict=True) for each in single.push(*pair)]
+        assert [each[:4] for each in grouped.push(VALUES[rows], times[rows])] == [each[:4] for each in expected]
 
 
 FIELDS = [
