@@ -10,7 +10,8 @@ from stella_cli.config.data import DataSpec
 from stella_cli.data.read import read_recordings
 from stella_cli.data.recording import Recording
 from stella_cli.runtime.decisions import Prediction
-from stella_cli.runtime.lines import assumed_rate, records
+from stella_cli.runtime.lines import assumed_rate
+from stella_cli.runtime.output import records
 from stella_cli.runtime.stream import Stream
 
 Feed = Callable[[Stream, Recording], Iterator[list[Prediction]]]

@@ -9,7 +9,7 @@ from stella_cli.data.source import Member
 from stella_cli.runtime.channels import plain
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import HEAD_LINES
-from stella_cli.runtime.lines import as_text
+from stella_cli.runtime.output import as_text
 
 MOST_ROWS = 5_000_000
 MOST_BYTES = 2 * 10**9

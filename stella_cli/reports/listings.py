@@ -1,5 +1,6 @@
 """Lists of runs, bundles and profiles in the terminal."""
 
+from datetime import datetime
 from typing import Any
 
 import tomlkit
@@ -11,22 +12,10 @@ def show_inventory(result: dict[str, Any]) -> None:
     if not result["runs"] and not result["bundles"]:
         line(f"There is nothing in {result['workspace']} yet. Start with `stella train`.")
     if result["runs"]:
-        table(
-            "Runs",
-            ["id", "profile", "recordings", "model", "window", "validation F1", "created"],
-            (
-                [
-                    r["run"],
-                    r["profile"],
-                    r["recordings"],
-                    r["model"],
-                    f"{r['window_s']:g} s",
-                    f"{r['validation']['macro_f1']:.3f}",
-                    r["created"],
-                ]
-                for r in result["runs"]
-            ),
-        )
+        header = ["id", "profile", "recordings", "model", "window", "validation F1", "created"]
+        table("Runs", header, map(_run_cells, result["runs"]))
+        if any(map(_is_personal, result["runs"])):
+            line("* On a few of the wearer's own windows, so not comparable with the other runs.")
     if result["bundles"]:
         table(
             f"Bundles, in {result['workspace']}/bundles",
@@ -40,6 +29,18 @@ def show_inventory(result: dict[str, Any]) -> None:
                 for b in result["bundles"]
             ),
         )
+
+
+def _is_personal(run: dict[str, Any]) -> bool:
+    return run["model"].endswith(", personal")
+
+
+def _run_cells(run: dict[str, Any]) -> list[str]:
+    return [
+        *(run["run"], run["profile"], run["recordings"], run["model"], f"{run['window_s']:g} s"),
+        f"{run['validation']['macro_f1']:.3f}" + "*" * _is_personal(run),
+        f"{datetime.fromisoformat(run['created']).astimezone():%Y-%m-%d %H:%M}",
+    ]
 
 
 def show_profiles(result: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from stella_cli.reports import wording
 from stella_cli.reports.page import html, markdown, write_text
 from stella_cli.reports.wording import Document
 from stella_cli.runtime.errors import InputError
-from stella_cli.runtime.lines import as_text
+from stella_cli.runtime.output import as_text
 from stella_cli.search.findings import searches, stored
 from stella_cli.training.analyses import stored_analyses
 from stella_cli.workspace import Workspace, key_of
