@@ -159,26 +159,34 @@ def windows_for(
     *,
     step: int | None = None,
     labelled_share: float = 1.0,
+    skip_unknown: bool = False,
 ) -> Windows:
-    """Windows of other recordings as a model takes them, every `step` samples (by default half-overlapping)."""
+    """Windows of other recordings as a model takes them, every `step` samples (by default half-overlapping).
+
+    A label that the model lacks is refused, or with `skip_unknown` left out, as long as any window remains.
+    """
     spec = data if isinstance(data, DataSpec) else DataSpec(path=data.resolve())
     corpus = load_corpus(spec.changed({"channels": signature.channels}), signature.rate_hz, workspace)
     mapping = names.match(signature.channels, signature.units, corpus.channels, corpus.units, str(spec.path))
     if (mapping.factors != 1).any():
         corpus = replace(corpus, samples=corpus.samples * mapping.factors)
-    known = {same_text(label) for label in signature.labels}
-    if unknown := [label for label in corpus.labels if same_text(label) not in known]:
-        raise InputError(
-            f"The model lacks the label {names.listed(unknown)}. It knows {names.listed(signature.labels, 40)}.",
-            "Correct the labels in the data, or train a model on it.",
-        )
     length = signature.window_samples
     windows = cut(corpus, _usable(corpus, length, labelled_share), length, step or length // 2, labelled_share)
+    windows = _relabelled(windows, corpus.labels, list(signature.labels))
+    known = {same_text(label) for label in signature.labels}
+    if unknown := [label for label in corpus.labels if same_text(label) not in known]:
+        lack = f"The model lacks the label {names.listed(unknown)}"
+        if not (skip_unknown and len(windows)):
+            raise InputError(
+                f"{lack}. It knows {names.listed(signature.labels, 40)}.",
+                "Correct the labels in the data, or train a model on it.",
+            )
+        log.warning("%s, so those recordings are left out; `stella enrol` adds a new activity.", lack)
     scale = ScaleCheck(
         signature.channels, signature.units, signature.channel_mean, signature.channel_std, mapping.stated
     )
     scale.add(windows.take(slice(None, None, len(windows) // 512 + 1)), str(spec.path))
-    return _relabelled(windows, corpus.labels, list(signature.labels))
+    return windows
 
 
 def _asked_rows(window: WindowSpec, corpus: Corpus) -> int:

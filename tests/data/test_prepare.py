@@ -188,7 +188,13 @@ def test_other_recordings_are_brought_to_the_model(prepared, plain, files, works
     assert windows.labels.tolist() == [1] * 9
     np.testing.assert_allclose(windows.take(slice(None)), same.take(slice(None)), atol=1e-5)
     with pytest.raises(InputError, match="lacks the label dancing"):
-        windows_for(signature, files({"a.csv": other.replace("WALKING", "dancing")}, "label"), workspace)
+        windows_for(
+            signature, files({"a.csv": other.replace("WALKING", "dancing")}, "label"), workspace, skip_unknown=True
+        )
+    both = files({"b.csv": other}, "label")
+    assert windows_for(signature, both, workspace, skip_unknown=True).labels.tolist() == [1] * 9
+    with pytest.raises(InputError, match="lacks the label dancing"):
+        windows_for(signature, both, workspace)
     with pytest.raises(InputError, match=r"probably in m/s\^2"):
         windows_for(signature, files({"a.csv": other.replace(" (m/s2)", "")}, "scale"), workspace)
 

@@ -37,7 +37,14 @@ def find_wearer(workspace: Workspace, reference: str | None, data: DataSpec, sub
         )
     with tempfile.TemporaryDirectory() as private:  # the workspace's cache would keep a copy that others can read
         step, share = run.signature.window_samples, run.profile.window.labelled_share
-        found = windows_for(run.signature, run.reading(data), Workspace(Path(private)), step=step, labelled_share=share)
+        found = windows_for(
+            run.signature,
+            run.reading(data),
+            Workspace(Path(private)),
+            step=step,
+            labelled_share=share,
+            skip_unknown=True,
+        )
         subject = _chosen(sorted(map(str, set(found.subjects)), key=natural), subject, data)
         windows = personal_windows.packed(found.subset(found.subjects == subject))
     if not run.is_personal:
