@@ -61,6 +61,7 @@ def _digest(path: Path, modified: int) -> str:
 
 def _snapshot(name: str, revision: str | None) -> Path:
     import huggingface_hub as hub
+    from huggingface_hub import constants, utils
 
     def fetch(weights: str, offline: bool) -> Path | None:
         patterns = [*_TEXT_FILES, weights]
@@ -81,6 +82,8 @@ def _snapshot(name: str, revision: str | None) -> Path:
     log.info("Downloading %s from Hugging Face; this happens once.", name)
     try:
         with paused():  # the hub draws its own bars
+            if not constants.HF_HUB_DISABLE_PROGRESS_BARS:
+                utils.enable_progress_bars()  # loading an earlier backbone turned them off
             for weights in formats:
                 if folder := fetch(weights, offline=False):
                     return folder

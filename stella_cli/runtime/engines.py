@@ -31,15 +31,12 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-def open_engine(
-    model_path: str | Path, provider: str = CPU, threads: int | None = None, spin: bool = False, **settings: Any
-) -> Engine:
-    """Load a model. `spin` lets idle threads keep polling after a run, which costs power between predictions."""
+def open_engine(model_path: str | Path, provider: str = CPU, threads: int | None = None, **settings: Any) -> Engine:
     if provider == TENSORRT:
         from .tensorrt_engine import TensorRtEngine
 
         return TensorRtEngine(Path(model_path), require("tensorrt"))
-    return OnnxRuntimeEngine(Path(model_path), provider, threads, spin, **settings)
+    return OnnxRuntimeEngine(Path(model_path), provider, threads, **settings)
 
 
 def require(module: str) -> Any:
@@ -83,7 +80,6 @@ class OnnxRuntimeEngine:
         model_path: Path,
         provider: str = CPU,
         threads: int | None = None,
-        spin: bool = False,
         provider_options: dict[str, str] | None = None,
         trace_prefix: Path | None = None,
         optimize: bool = True,
@@ -97,7 +93,7 @@ class OnnxRuntimeEngine:
         options = ort.SessionOptions()
         options.log_severity_level = 4  # failures come back as exceptions
         options.intra_op_num_threads = threads or default_threads()
-        options.add_session_config_entry("session.force_spinning_stop", "0" if spin else "1")
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads that poll cost power
         options.add_session_config_entry("session.x64quantprecision", "1")  # Q/DQ products saturate without VNNI
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -66,8 +66,13 @@ class Knowledge:
         self.folder.mkdir(0o700, exist_ok=True)
         facts = {"label": label, "windows": len(windows), "seconds": seconds, "takes": self._takes}
         facts["added"] = time.strftime("%Y-%m-%dT%H:%M:%S%z")
-        ending = f"-{hashlib.sha256(label_key(label).encode() + windows.tobytes()).hexdigest()[:12]}.npz"
+        content = json.dumps([label_key(label), self._takes]).encode() + windows.tobytes()
+        ending = f"-{hashlib.sha256(content).hexdigest()[:12]}.npz"
         path = next(self.folder.glob(f"*{ending}"), self.folder / f"{time.time_ns()}{ending}")
+        require_own(path)
+        with contextlib.suppress(*UNREADABLE_NPZ), zipfile.ZipFile(path) as earlier:
+            if earlier.testzip() is None and len(earlier.namelist()) == 3:
+                return
         self._write(path, facts, windows, embeddings)
 
     def listing(self) -> dict[str, Any]:
