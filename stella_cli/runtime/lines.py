@@ -19,7 +19,7 @@ from .columns import Hints, Plan, make_plan
 from .decisions import Prediction
 from .errors import InputError
 from .layout import HEAD_LINES, LONGEST_LINE, find_layout, is_number
-from .output import as_text, records, write  # noqa: F401
+from .output import records, write
 from .stream import Stream
 
 log = logging.getLogger("stella")

@@ -59,7 +59,7 @@ def test_only_a_host_or_server_that_was_named_is_contacted(outcomes):
         pytest.skip("needs a network namespace")
     named = {line for line in outcomes if re.search("--host|--endpoint", line)}
     assert {line for line, outcome in outcomes.items() if outcome["attempts"]} == {NO_ROUTE, *named}
-    assert [outcomes[line]["attempts"] for line in named if line.startswith("deploy")] in ([1], [])
+    assert all(outcomes[line]["attempts"] == 1 for line in named if line.startswith(("deploy", "doctor", "profile")))
 
 
 @pytest.mark.parametrize("line", KEYS)
