@@ -25,7 +25,8 @@ NEEDS = {
     r"^data fetch": "the publisher's server; tests/data fetches from a local one",
     r"--cluster": "a cluster; tests/search starts one",
     r"^study \w": "dozens of models; tests/training runs small studies",
-    r"^evaluate --leave-out": "a model of its own; tests/live runs it",
+    r"^evaluate --leave-out|^quantize$|--front-end": "seconds to trace one more model; other tests run these",
+    r"my-pi.toml": "seconds of timing; tests/devices probes a board",
     r"^train ego4d": "Ego4D's files; tests/analysis trains on such",
     r"--random-weights": "GPT-2 at its full size; tests/targets builds small ones",
 }
@@ -121,7 +122,7 @@ def main(folder, llm, isolated, also_as_json):
         stand_ins.trace_each_model_once()
     with ssh_server(folder) if SSHD.exists() else contextlib.nullcontext(), chat_server() as chat:
         for line in script():
-            if re.search("ssh://|my-pi.toml", line) and not SSHD.exists():
+            if "ssh://" in line and not SSHD.exists():
                 continue
             with watched(line) as outcome:
                 outcome |= run(arguments := typed(line, chat.url))
