@@ -54,6 +54,9 @@ depths = [0, 1, 0]
 attention_blocks = 0
 stem_stride = 4
 
+[recipe.augmentation]
+interference = 0
+
 [recipe.tower]
 min_steps = 60
 max_steps = 60

@@ -96,6 +96,7 @@ def _build(folder: Path, workspace: Workspace, run: Run, target: Target) -> None
         "prompt_tokens": model.prompt_tokens,
         "label_tokens": model.label_tokens,
         "scoring": "mean-log-likelihood" if model.paper_layout else "sum-among-label-tokens",
+        "label_offsets": model.label_offsets.tolist(),
         "sharpness": float(model.sharpness),
         "agreement": float(np.mean(validation.argmax(1) == run.validation_scores().argmax(1))),
         "accuracy": {"validation": summary(data.validation, validation), "test": summary(data.test, test)},

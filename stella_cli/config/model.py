@@ -16,15 +16,16 @@ Stride = Annotated[int, Field(ge=1, le=256)]
 
 
 class TowerSpec(Strict):
-    widths: tuple[Width, Width, Width] = (64, 64, 128)
+    widths: tuple[Width, Width, Width] = (64, 96, 128)
     depths: tuple[Depth, Depth, Depth] = (1, 1, 0)
     kernel: Literal[3, 5, 7, 9] = 3  # oneDNN trains wider depthwise kernels several times more slowly
     attention_blocks: Depth = 1
-    stem: Literal["dense", "separable"] = "dense"
+    convolutions: Literal["dense", "separable"] = "dense"  # of the stem and the patch embeddings
+    positions: bool = True  # tells each step where in the window it lies
     stem_stride: Stride | None = None  # when unset, whatever leaves about 50 steps
     strides: tuple[Stride, Stride, Stride] = (2, 2, 2)
-    mixer: Literal["repmixer", "attention"] = "repmixer"
-    scales: Annotated[tuple[Literal["H2", "H3", "H4"], ...], Field(min_length=1)] = ("H2", "H3", "H4")
+    mixer: Literal["residual", "repmixer", "attention"] = "residual"
+    scales: Annotated[tuple[Literal["H2", "H3", "H4"], ...], Field(min_length=1)] = ("H3", "H4")
 
 
 class ContextSpec(Strict):
@@ -33,7 +34,7 @@ class ContextSpec(Strict):
     windows: Annotated[int, Field(ge=2, le=512)] = 30  # in a sequence, the newest included
     layers: Annotated[int, Field(ge=1, le=12)] = 1
     centring: bool = True  # subtract the recording's mean, which takes away sensor drift but also posture
-    derived_channels: bool = False  # STELLA's, in place of the paper's two norms
+    derived_channels: bool = True  # STELLA's, in place of the paper's two norms
     scenarios: tuple[str, ...] = ()  # filled in from the data
 
 

@@ -7,9 +7,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from stella_cli.config.quantities import Seconds
 from stella_cli.config.strict import Strict
 
+INTERFERENCES = (0.0, 1.0)
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
-
-
 Degrees = Annotated[float, Field(ge=0, le=180)]
 
 
@@ -17,12 +17,17 @@ class SequenceAugmentation(Strict):
     rotation_degrees: Degrees = 15
     scaling: Fraction = 0.1
     jitter: Fraction = 0.02
+    half_turns: bool | None = None
 
 
 class Augmentation(Strict):
     rotation_degrees: Degrees = 30
     scaling: Fraction = 0.2  # of the motion about each window's mean, so gravity keeps its size
     jitter: Fraction = 0.05  # of each window's own spread, so still postures are not drowned
+    half_turns: bool | None = None  # when unset, for each device that someone wore the other way round
+    # The most of another window's motion that is added. When unset, the tower is trained with each of INTERFERENCES.
+    interference: Annotated[float, Field(ge=0, le=4)] | None = None
+    soft_edges: bool = True  # a window near a change of activity is partly of both
     time_warp: Annotated[float, Field(ge=0, le=0.5)] = 0.15
     mixing: Fraction = 0.0  # share of windows that end with a piece of another
     class_balance: Fraction = 1.0  # 0 draws windows as they come; 1 draws each label equally often
@@ -34,9 +39,9 @@ class Stage(Strict):
     epochs: PositiveFloat = 100
     min_steps: PositiveInt = 150
     max_steps: PositiveInt = 1500
-    batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None  # when unset, 64, or fewer for long LLM inputs
+    batch_size: Annotated[int, Field(ge=2, le=4096)] | None = None  # when unset, 64, or fewer for long LLM inputs
     learning_rate: PositiveFloat = 3e-3
-    weight_decay: NonNegativeFloat = 0.05
+    weight_decay: NonNegativeFloat = 0.3
     warmup: Fraction = 0.05  # of the steps
     label_smoothing: Fraction = 0.1
     averaging: Fraction = 0.2  # weights are averaged over this last share of the stage
@@ -55,6 +60,7 @@ class AlignStage(Stage):
     epochs: PositiveFloat = 10
     min_steps: PositiveInt = 100
     max_steps: PositiveInt = 300
+    weight_decay: NonNegativeFloat = 0.05
     tower_rate: NonNegativeFloat = 0.03  # the tower's learning rate, as a share of the projector's
     llm_rate: NonNegativeFloat = 0.02  # likewise for blocks that `model.llm_tuning` unfreezes
     distillation: Fraction = 0.5  # share of the target that comes from the first stage's answer
@@ -64,8 +70,8 @@ class SequenceStage(Stage):
     """HiT-HAR's recipe, with a laptop's batch and rate. An epoch is a sequence for every `stride` windows."""
 
     epochs: PositiveFloat = 40
-    max_steps: PositiveInt = 600
-    batch_size: Annotated[int, Field(ge=1, le=4096)] | None = 8
+    max_steps: PositiveInt = 300
+    batch_size: Annotated[int, Field(ge=2, le=4096)] | None = 8
     learning_rate: PositiveFloat = 2e-3
     weight_decay: NonNegativeFloat = 5e-4
     warmup: Fraction = 0.075
@@ -86,12 +92,21 @@ class SequenceStage(Stage):
         return max(1 - self.ema_decay, 10 / (averaged_steps + 10))
 
 
+class EncoderStage(Stage):
+    """The first stage of a family with memory: its window encoder alone."""
+
+    learning_rate: PositiveFloat = 2e-3
+    weight_decay: NonNegativeFloat = 0.05
+    label_smoothing: Fraction = 0.05
+
+
 class Recipe(Strict):
-    two_stage: bool = True  # false trains everything through the LLM from the start, with `align`'s settings
+    two_stage: bool = True  # false trains everything at once, with `align`'s or `sequence`'s settings
     budget: Seconds = 360
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     augmentation: Augmentation = Augmentation()
     tower: Stage = Stage()
     align: AlignStage = AlignStage()
-    sequence: SequenceStage = SequenceStage()  # in place of the three above, for families with memory
+    encoder: EncoderStage = EncoderStage()  # these two replace the three above, for families with memory
+    sequence: SequenceStage = SequenceStage()
     teacher: str | None = None  # a run whose answers the tower stage distils

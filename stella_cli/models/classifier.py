@@ -56,6 +56,7 @@ class Classifier(nn.Module):
     """
 
     sharpness: Tensor
+    label_offsets: Tensor
     calibrates = True
     llm_rows = 1
     outputs: tuple[str, ...] = Prediction._fields
@@ -65,13 +66,14 @@ class Classifier(nn.Module):
         super().__init__()
         self.tower: Any = tower or SensorEncoder(spec, signature)
         self.register_buffer("sharpness", torch.ones(()))  # scales scores so that confidence matches accuracy
+        self.register_buffer("label_offsets", torch.zeros(len(signature.labels)))  # lift labels that new people miss
 
     def score(self, tokens: Tensor, embedding: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, window: Tensor) -> Prediction:
         tokens, embedding = self.tower(window)
-        return Prediction(self.score(tokens, embedding).float() * self.sharpness, embedding)
+        return Prediction((self.score(tokens, embedding).float() + self.label_offsets) * self.sharpness, embedding)
 
     def loss(self, window: Tensor, target: Tensor) -> Tensor:
         """`target` is a distribution over labels, [batch, labels]."""

@@ -113,7 +113,7 @@ class Voting(Personal):
 
     def forward(self, window: Tensor) -> Prediction:
         tokens, embedding = self.tower(window)
-        scores = self.score(tokens, embedding).float()
+        scores = self.score(tokens, embedding).float() + self.label_offsets
         scores = self.knowledge(scores, embedding, window) if self.knowledge.k else scores
         return Prediction(scores * self.sharpness, embedding)
 

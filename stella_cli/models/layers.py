@@ -29,6 +29,17 @@ class TimeConv(nn.Conv2d):
         return super().forward(x).permute(0, 2, 3, 1)
 
 
+class NormedConv(nn.Sequential):
+    """A dense convolution over time with batch normalisation, which export folds into it."""
+
+    def __init__(self, width: int, out_width: int, kernel: int, stride: int = 1) -> None:
+        convolution = nn.Conv2d(width, out_width, (1, kernel), (1, stride), (0, kernel // 2), bias=False)
+        super().__init__(convolution, nn.BatchNorm2d(out_width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
 class GroupNorm(nn.Module):
     """Group normalisation with one group. The paper leaves the count open, and one is a single ONNX operator."""
 

@@ -6,16 +6,16 @@ from pathlib import Path
 from statistics import median
 
 from stella_cli.config.profile import Profile
-from stella_cli.config.recipe import Stage
+from stella_cli.config.recipe import INTERFERENCES, Stage
 from stella_cli.search.space import is_aligned
 from stella_cli.search.trials import Trials
 from stella_cli.training.train import first_stage
 
 TIMING_S = 1.2
 # Seconds on two laptop cores, for the default tower and GPT-2.
-_TOWER_WINDOW_S, _LLM_TOKEN_S, _TRACE_S, _LLM_TRACE_S, _SCHEME_S, _LLM_SCHEME_S = 3e-4, 1.5e-3, 4.0, 6.0, 0.5, 2.5
+_TOWER_WINDOW_S, _LLM_TOKEN_S, _TRACE_S, _LLM_TRACE_S, _SCHEME_S, _LLM_SCHEME_S = 2.2e-4, 1.5e-3, 4.0, 6.0, 0.5, 2.5
 _SEQUENCE_WINDOW_S = 8e-4  # for HiT-HAR
-_TOWER_WIDTH, _GPT2_BLOCKS, _GPT2_BYTES = 256, 12, 5.5e8
+_TOWER_WIDTH, _GPT2_BLOCKS, _GPT2_BYTES = 288, 12, 5.5e8
 _OTHER_TOKENS = {"prefix": 0, "paper": 25}  # that run beside the sensor's
 
 
@@ -57,6 +57,8 @@ class Forecast:
         if spec.has_memory:
             sequence, sequences = profile.recipe.sequence, len(data.train) / 10 / profile.recipe.sequence.stride
             drawn = _drawn(sequence, sequence.batch_size or 64, sequences) * spec.context.windows
+            if profile.recipe.two_stage:  # the encoder then only runs forward on the sequences
+                drawn = drawn / 3 + _drawn(profile.recipe.encoder, 64, len(data.train) / 10)
             return 0.5 + _SEQUENCE_WINDOW_S * (drawn + len(data.validation) / 2)
         each_s = _TOWER_WINDOW_S * sum(spec.tower.widths) / _TOWER_WIDTH
         rows = spec.token_count + _OTHER_TOKENS[spec.layout] if spec.uses_llm else 1
@@ -65,6 +67,8 @@ class Forecast:
         stage = profile.recipe.align if spec.uses_llm else profile.recipe.tower
         batch = stage.batch_size or max(16, 64 / math.sqrt(rows))
         epoch = len(data.train) / 5  # training windows lie a tenth of their length apart, and an epoch's a half
+        if not spec.uses_llm and profile.recipe.augmentation.interference is None:
+            each_s *= len(INTERFERENCES)
         return 0.5 + each_s * (_drawn(stage, batch, epoch) + len(data.validation) / 2)
 
 

@@ -1,5 +1,8 @@
 """Augmented training batches. A batch depends only on the seed and the step, so a resumed run repeats none."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
+
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
@@ -8,10 +11,22 @@ from torch import Tensor
 from stella_cli.config.recipe import Augmentation
 from stella_cli.data.prepare import Signature
 from stella_cli.data.windows import Windows
+from stella_cli.training.mounting import HALF_TURNS
+
+_EDGE = np.linspace(-0.3, 0.3, 7)  # of a window: the neighbours whose labels share its target
 
 
 class Batches:
-    def __init__(self, windows: Windows, signature: Signature, augmentation: Augmentation, seed: int) -> None:
+    def __init__(
+        self,
+        windows: Windows,
+        signature: Signature,
+        augmentation: Augmentation,
+        seed: int,
+        reversible: Sequence[bool] = (),
+    ) -> None:
+        """`reversible` says, for each device, whether to turn it the other way round too."""
+        self.reversible = reversible
         self.windows, self.devices, self.augmentation, self.seed = windows, signature.devices, augmentation, seed
         self.label_count = len(signature.labels)
         weights = np.bincount(windows.labels)[windows.labels] ** -float(augmentation.class_balance)
@@ -29,9 +44,34 @@ class Batches:
         """Windows [size, channels, samples] and their targets [size, labels]."""
         random = np.random.default_rng([self.seed, step])
         chosen = np.minimum(np.searchsorted(self._cumulative, random.random(size)), len(self.windows) - 1)
-        batch = self._varied(self._warped(chosen, random), random)
-        target = torch.nn.functional.one_hot(torch.from_numpy(self.windows.labels[chosen]), self.label_count).float()
+        batch = self._warped(chosen, random)
+        if self.augmentation.interference:
+            batch = self._disturbed(batch, self.augmentation.interference, random)
+        batch, target = self._varied(batch, random), self._targets(chosen)
         return self._mixed(batch, target, random) if self.augmentation.mixing else (batch, target)
+
+    def _targets(self, chosen: np.ndarray) -> Tensor:
+        """Where an activity ends is known only roughly, so a window near there is partly of the next."""
+        windows, own = self.windows, chosen[:, None]
+        wanted = windows.starts[own] + windows.length * _EDGE * self.augmentation.soft_edges
+        near = np.searchsorted(windows.starts, wanted - windows.length / 20).clip(max=len(windows) - 1)
+        found = (np.abs(windows.starts[near] - wanted) <= windows.length / 10) & (
+            windows.stretches[near] == windows.stretches[own]
+        )
+        labels = torch.from_numpy(windows.labels[np.where(found & self.augmentation.soft_edges, near, own)])
+        return torch.nn.functional.one_hot(labels, self.label_count).float().mean(1)
+
+    def _disturbed(self, batch: Tensor, most: float, random: np.random.Generator) -> Tensor:
+        """Blend in the shape of another window's motion, keeping each channel's level and loudness.
+
+        A model otherwise learns the fine shape of each person's gait, which says nothing about the next person.
+        """
+        mean = batch.mean(-1, keepdim=True)
+        motion = batch - mean
+        spread = motion.square().mean(-1, keepdim=True).sqrt()
+        other = (motion / spread.clamp(min=1e-12)).roll(1, 0) * spread
+        share = torch.from_numpy(random.uniform(0, most, (len(batch), 1, 1))).float()
+        return mean + (motion + share * other) / (1 + share**2).sqrt()
 
     def _varied(self, batch: Tensor, random: np.random.Generator) -> Tensor:
         self._rotate(batch, random)
@@ -60,11 +100,13 @@ class Batches:
 
     def _rotate(self, batch: Tensor, random: np.random.Generator) -> None:
         """Turn each device's vectors together, as if it were worn at another angle. Other channels are left alone."""
-        for device in self.devices if self.augmentation.rotation_degrees else ():
+        for device, reversible in zip_longest(self.devices, self.reversible):
             axis = random.standard_normal((len(batch), 3))
             angle = random.uniform(0, self.augmentation.rotation_degrees, (len(batch), 1))
             turn = Rotation.from_rotvec(angle * axis / np.linalg.norm(axis, axis=1, keepdims=True), degrees=True)
             matrix = torch.from_numpy(turn.as_matrix()).float()
+            if reversible:
+                matrix *= torch.from_numpy(random.choice(HALF_TURNS, (len(batch), 1)))
             for axes in device:
                 batch[:, list(axes)] = matrix @ batch[:, list(axes)]
 

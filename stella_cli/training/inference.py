@@ -3,8 +3,6 @@
 import numpy as np
 import torch
 from safetensors.torch import load_file
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 from stella_cli import progress
 from stella_cli.data.windows import Windows
@@ -53,12 +51,3 @@ def predict(model: Classifier, windows: Windows, title: str = "Scoring", output:
             parts.append(getattr(model(batch), output).cpu().numpy())
             update(start + len(batch))
     return np.concatenate(parts)
-
-
-def best_sharpness(scores: np.ndarray, labels: np.ndarray) -> float:
-    """Temperature scaling. Bounded, since validation data with no mistake would ask for certainty."""
-
-    def surprise(sharpness: float) -> float:
-        return -log_softmax(scores * sharpness, axis=1)[np.arange(len(labels)), labels].mean()
-
-    return float(minimize_scalar(surprise, bounds=(0.25, 2.0), method="bounded").x)

@@ -66,10 +66,17 @@ class Spent(NamedTuple):
     seconds: float
     hurried: bool  # the budget shortened the schedule
 
+    def then(self, later: "Spent") -> "Spent":
+        return Spent(self.steps + later.steps, round(self.seconds + later.seconds, 1), self.hurried or later.hurried)
+
 
 def fit(model: Classifier, job: Job) -> Spent:
     """Train `model` in place and leave it on the CPU, ready to evaluate."""
+    # Batch norms that an earlier stage trained keep their statistics: one wearer, or a few sequences, would skew them.
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    settled = nn.ModuleList(norm for norm in norms if norm.num_batches_tracked)
     model.to(job.device).train()
+    settled.eval()
     both = nn.ModuleList([model] if job.teacher is None else [model, job.teacher.to(job.device).eval()])
     if job.objective is not None:
         job.objective.to(job.device)
@@ -93,8 +100,9 @@ def fit(model: Classifier, job: Job) -> Spent:
                         saved = time.monotonic()
             if job.stage.patience:
                 _keep_if_best(model, job, state)
+                settled.eval()
     state.load(state.best or state.kept)
-    _refresh_batch_norms(model, job, position.step)
+    _refresh([norm for norm in norms if norm.training], model, job, position.step)
     model.cpu().eval()
     return Spent(position.step, round(position.seconds, 1), position.hurried)
 
@@ -150,9 +158,8 @@ def _step(model: Classifier, job: Job, state: TrainingState) -> float:
 
 
 @torch.no_grad()
-def _refresh_batch_norms(model: Classifier, job: Job, step: int) -> None:
-    """Their running statistics lag behind the weights, and never met the averaged ones."""
-    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+def _refresh(norms: list[nn.BatchNorm2d], model: Classifier, job: Job, step: int) -> None:
+    """Running statistics lag behind the weights, and never met the averaged ones."""
     for index in range(_NORM_BATCHES if norms else 0):
         for norm in norms:
             norm.momentum = 1 / (index + 1)

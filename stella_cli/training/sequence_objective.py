@@ -1,5 +1,7 @@
 """HiT-HAR's batches and loss (section 4.5), for the common training loop."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,7 +10,7 @@ from torch.nn import functional as F
 from stella_cli.config.recipe import Augmentation, SequenceAugmentation, SequenceStage
 from stella_cli.data.prepare import Signature
 from stella_cli.data.windows import Windows
-from stella_cli.models.backbone_source import locate_backbone
+from stella_cli.models.backbone_source import NO_OUTSIDE_CODE, locate_backbone
 from stella_cli.models.sequence.classifier import SequenceClassifier
 from stella_cli.models.sequence.hit_har import WIDTH
 from stella_cli.training.batches import Batches
@@ -16,7 +18,7 @@ from stella_cli.training.batches import Batches
 _CAUSAL_CUTS = 4  # points in each sequence at which the deployed step is also trained
 _MASKED_SHARE = 0.1  # of a window, at most, for temporal masking
 _ALIGNMENT_WEIGHT, _ALIGNMENT_TEMPERATURE = 0.3, 0.07
-_MOST_CENTRING_WINDOWS = 64
+_CENTRING_WINDOWS = 16
 
 
 class SequenceBatches(Batches):
@@ -30,8 +32,9 @@ class SequenceBatches(Batches):
         seed: int,
         length: int,
         stride: int,
+        reversible: Sequence[bool] = (),
     ) -> None:
-        super().__init__(windows, signature, Augmentation(**augmentation.model_dump()), seed)
+        super().__init__(windows, signature, Augmentation(**augmentation.model_dump()), seed, reversible)
         assert windows.context is not None
         self.length, self.context = length, windows.context
         self.epoch_size = max(1, self.epoch_size // 2 // stride)
@@ -48,7 +51,7 @@ class SequenceBatches(Batches):
         last = anchor + rows * random.integers(fewest_after, np.minimum(after, self.length - 1) + 1)
         starts = last - rows * np.arange(self.length)[::-1]
         present = starts >= first
-        spread = first + (end - rows - first) * np.linspace(0, 1, _MOST_CENTRING_WINDOWS)
+        spread = first + (end - rows - first) * np.linspace(0, 1, _CENTRING_WINDOWS)
         wanted = np.concatenate([np.maximum(starts, first), spread.astype(np.int64)], 1)
         raw = torch.from_numpy(windows.at(wanted.ravel())).unflatten(0, wanted.shape)
         # One long window, so that the whole run is turned and scaled alike.
@@ -87,16 +90,19 @@ def focal_loss(scores: Tensor, target: Tensor, weights: Tensor, gamma: float) ->
 
 
 class SequenceObjective(nn.Module):
-    """Eq. 4. The action loss is the mean of the offline model's and the deployed step's."""
+    """Eq. 4. The action loss is the mean of the offline model's and the deployed step's.
+
+    With `trains_encoder` false, the encoder stays as the first stage left it.
+    """
 
     action_weights: Tensor
     scenario_weights: Tensor
     label_directions: Tensor | None
 
-    def __init__(self, stage: SequenceStage, train: Windows, signature: Signature) -> None:
+    def __init__(self, stage: SequenceStage, train: Windows, signature: Signature, trains_encoder: bool) -> None:
         super().__init__()
         assert train.context is not None
-        self.stage = stage
+        self.stage, self.trains_encoder = stage, trains_encoder
         self.register_buffer("action_weights", inverse_frequencies(train.labels, len(signature.labels)))
         self.register_buffer(
             "scenario_weights", inverse_frequencies(train.context.scenario, len(train.context.scenarios) or 1)
@@ -117,7 +123,15 @@ class SequenceObjective(nn.Module):
     ) -> Tensor:
         stage, length = self.stage, model.length
         weights = weights * self.action_weights[target.argmax(-1)]
-        embeddings = model.embed(windows, present, _centres(model, windows, present, whole))
+        with torch.set_grad_enabled(self.trains_encoder and torch.is_grad_enabled()):
+            embeddings = model.embed(windows, present, _centres(model, windows, present, whole))
+        if windows.shape[1] < length:  # the first stage: one window, with no context
+            loss = focal_loss(
+                (model.head.local or model.head.contextual)(embeddings).float(), target, weights, stage.focal_gamma
+            )
+            return self._with_scenario(
+                loss, model.head.scenario and model.head.scenario(embeddings[:, 0]).float(), scenario
+            )
         actions, scenarios, in_context = model.offline(embeddings, present)
 
         # The sequence as the deployed step would hold it when the window at each cut has just arrived.
@@ -133,8 +147,12 @@ class SequenceObjective(nn.Module):
         if self.label_directions is not None:
             likeness = F.normalize(in_context.float(), dim=-1) @ self.label_directions.T / _ALIGNMENT_TEMPERATURE
             loss = loss + _ALIGNMENT_WEIGHT * focal_loss(likeness.float(), target, weights, 0)
+        return self._with_scenario(loss, scenarios, scenario)
+
+    def _with_scenario(self, loss: Tensor, scenarios: Tensor | None, scenario: Tensor) -> Tensor:
         if scenarios is None:
             return loss
+        stage = self.stage
         known = F.one_hot(scenario.clamp(min=0), scenarios.shape[1]).float()
         smoothed = known * (1 - stage.label_smoothing) + stage.label_smoothing / known.shape[1]
         of_scenario = focal_loss(
@@ -162,7 +180,7 @@ def label_directions(encoder: str, labels: tuple[str, ...]) -> Tensor:
 
     folder = locate_backbone(encoder, None).folder
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    model = AutoModel.from_pretrained(folder, trust_remote_code=False).eval()
+    model = AutoModel.from_pretrained(folder, **NO_OUTSIDE_CODE).eval()
     texts = torch.cat([model(**tokenizer(label, return_tensors="pt"))[0].mean(1) for label in labels])
     axes, lengths, _ = torch.linalg.svd(F.normalize(texts, dim=-1), full_matrices=False)
     return F.normalize(F.pad((axes * lengths)[:, :WIDTH], (0, max(0, WIDTH - len(lengths)))), dim=-1)

@@ -93,6 +93,7 @@ def test_a_front_end_gives_stock_transformers_the_same_labels(compilers, tiny_ll
         description["label_tokens"],
         paper=description["order"][0] == "sensor",
     )
+    scores = np.asarray(scores) + np.array(description["label_offsets"])
     np.testing.assert_allclose(scores * description["sharpness"], compiler.run.validation_scores(), atol=1e-3)
     assert len(set(scores.argmax(1).tolist())) == len(description["labels"])
 

@@ -196,7 +196,7 @@ def test_an_activity_can_be_left_out_to_score_its_rejection(stella, workspace, p
 
 def test_a_model_with_memory_is_streamed_but_not_tuned(stella, tiny_profile, workspace, tmp_path):
     steps = {"min_steps": 2, "max_steps": 2}
-    changes = {"model.family": "mlp-mlp", "model.context.windows": 3, "recipe.sequence": steps}
+    changes = {"model.family": "mlp-mlp", "model.context.windows": 3, "recipe.encoder": steps, "recipe.sequence": steps}
     train(workspace, load_profile(str(tiny_profile)).changed(changes))
     refused = stella("personalize", "--data", wearer(tmp_path / "me.csv"))
     assert refused.code == 2 and "stella enrol" in refused.err

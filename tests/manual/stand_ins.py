@@ -50,7 +50,7 @@ def shrink():
     tiny = tomllib.loads(PROFILE.format(data="", backbone=BACKBONE, validation="", test=""))
     brief = {"min_steps": 20, "max_steps": 20}
     tiny = {"model": tiny["model"], "recipe": strict.merged(tiny["recipe"], {"align": brief})}
-    tiny["recipe"]["sequence"] = {"min_steps": 2, "max_steps": 2, "batch_size": 2}
+    tiny["recipe"]["encoder"] = tiny["recipe"]["sequence"] = {"min_steps": 2, "max_steps": 2, "batch_size": 2}
     own = strict.read_with_parents("profiles", strict.locate("profiles", profile.OWN_DATA_PROFILE))
     own["data"] = {"path": str(Path("recordings.csv").absolute())}
 

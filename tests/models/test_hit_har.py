@@ -31,9 +31,13 @@ labelled_share = 0.25
 [model]
 family = "hit-har"
 context = { windows = 4, centring = false }
+[recipe.encoder]
+min_steps = 30
+max_steps = 30
+batch_size = 16
 [recipe.sequence]
-min_steps = 45
-max_steps = 45
+min_steps = 30
+max_steps = 30
 batch_size = 6
 """
 
@@ -64,7 +68,9 @@ def narrated(tmp_path_factory):
 
 @pytest.mark.parametrize(("layers", "parameters"), [(1, 703_183), (3, 1_099_727)])
 def test_the_papers_parameter_counts(layers, parameters):
-    spec = ModelSpec(family="hit-har", context={"layers": layers, "scenarios": tuple("abcdefgh")})
+    spec = ModelSpec(
+        family="hit-har", context={"layers": layers, "derived_channels": False, "scenarios": tuple("abcdefgh")}
+    )
     assert build_model(spec, tiny.signature(tuple("12345"))).parameter_counts()["total"] == parameters
 
 
@@ -163,9 +169,9 @@ def test_from_narrations_to_a_live_stream(stella, workspace, narrated):
 @pytest.mark.parametrize("family", ["cnn-lstm-gru", "imu2clip"])
 def test_a_baseline_trains_on_actions_alone_and_exports(stella, tiny_profile, tmp_path, tiny_llm, family):
     settings = tiny_profile.read_text().replace("recordings.csv", str(tiny_profile.parent / "recordings.csv"))
-    settings += (
-        f"[model.context]\nwindows = 2\n[recipe.sequence]\nmin_steps = 3\nmax_steps = 3\nlabel_encoder = '{tiny_llm}'"
-    )
+    settings += "[recipe.encoder]\nmin_steps = 2\nmax_steps = 2\nbatch_size = 4\n"
+    settings += "[model.context]\nwindows = 2\n"
+    settings += f"[recipe.sequence]\nmin_steps = 3\nmax_steps = 3\nlabel_encoder = '{tiny_llm}'"
     (tmp_path / "short.toml").write_text(settings)
     scores = stella("train", tmp_path / "short.toml", "--model", family, "--json").json["test"]
     assert ("offline" in scores, "scenario" in scores) == (True, False)

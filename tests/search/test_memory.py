@@ -14,6 +14,10 @@ path = "recordings.csv"
 length = "1s"
 [model]
 context = {{ windows = {windows} }}
+[recipe.encoder]
+min_steps = {steps}
+max_steps = {steps}
+batch_size = 4
 [recipe.sequence]
 min_steps = {steps}
 max_steps = {steps}

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save
+from torch.nn.functional import cross_entropy
 
 from stella_cli.config.model import ModelSpec
 from stella_cli.config.profile import load_profile
 from stella_cli.models.build import build_model
 from stella_cli.runtime.errors import InputError
-from stella_cli.training import loop
+from stella_cli.training import loop, stages
 from stella_cli.training.inference import load_model, predict
 from stella_cli.training.runs import find_run
 from stella_cli.training.train import train
@@ -83,6 +84,34 @@ def test_a_resumed_run_ends_as_an_unbroken_one(reference, workspace, profile, mo
     assert not list(run.folder.glob("*checkpoint*"))
 
 
+def test_validation_chooses_the_interference_and_the_second_stage_keeps_it(workspace, profile, monkeypatch):
+    def tower(interference):
+        settings = profile.recipe.augmentation.model_copy(update={"interference": interference})
+        recipe = profile.recipe.model_copy(update={"augmentation": settings})
+        return profile.model_copy(update={"recipe": recipe})
+
+    def validation_loss(run):
+        scores = torch.from_numpy(run.validation_scores()) - load_model(run).label_offsets * load_model(run).sharpness
+        return cross_entropy(scores, torch.from_numpy(run.data(workspace).validation.labels))
+
+    monkeypatch.setattr(stages, "INTERFERENCES", (4.0, 0.0))
+    fixed = {each: train(workspace, tower(each).changed({"model.family": "linear"})) for each in (4.0, 0.0)}
+    best = min(fixed, key=lambda each: validation_loss(fixed[each]))
+    chosen = train(workspace, tower(None))
+    first = find_run(workspace, chosen.record["parent"])
+    assert (first.record["interference"], weights(first)) == (best, weights(fixed[best]))
+    assert weights(chosen) == weights(train(workspace, tower(best)))
+
+
+def test_the_second_stage_keeps_the_first_ones_batch_statistics(reference):
+    first, second = (
+        load_file(folder / "weights.safetensors")
+        for folder in (reference.folder.with_name(reference.record["parent"]), reference.folder)
+    )
+    statistics = [name for name in first if "running_" in name]
+    assert statistics and all(torch.equal(first[name], second[name]) for name in statistics)
+
+
 def test_a_killed_command_resumes(workspace, tiny_profile, tmp_path, stella):
     endless = tmp_path / "long.toml"
     settings = tiny_profile.read_text().replace("recordings.csv", str(tiny_profile.parent / "recordings.csv"))
@@ -90,7 +119,7 @@ def test_a_killed_command_resumes(workspace, tiny_profile, tmp_path, stella):
     script = "import sys; from stella_cli.training import loop; loop.CHECKPOINT_EVERY_S = 0.2; "
     script += "from stella_cli.commands.app import main; main(sys.argv[1:])"
     with subprocess.Popen([sys.executable, "-c", script, "train", endless, "--model", "linear"]) as process:
-        while process.poll() is None and not list(workspace.root.glob("partial/runs/*/checkpoint.safetensors")):
+        while process.poll() is None and not list(workspace.root.glob("partial/runs/*/checkpoint-*.safetensors")):
             time.sleep(0.02)
         process.kill()
     assert process.returncode == -signal.SIGKILL
@@ -113,7 +142,7 @@ def test_a_run_stores_the_llm_only_where_it_was_tuned(workspace, profile, tuning
     run = train(workspace, profile.changed({"model.llm_tuning": tuning, "recipe.align": steps}))
     stored = load_file(run.folder / "weights.safetensors")
     assert any(name.startswith("llm.") for name in stored) == (tuning != "frozen")
-    assert all(value.dtype == torch.float32 for value in stored.values())
+    assert all(value.dtype == torch.float32 for value in stored.values() if value.is_floating_point())
     reloaded = predict(load_model(run), run.data(workspace).validation)
     np.testing.assert_allclose(reloaded, run.validation_scores(), atol=1e-4)
 

@@ -20,8 +20,8 @@ from stella_cli.training.personal.options import Options
 from stella_cli.training.personal.retrieval import retrieval_table
 from stella_cli.training.personal.wearer import Wearer
 from stella_cli.training.personal.windows import Split, cropped, digests, load, packed, sample_by_label, save, split
+from stella_cli.training.run_writer import write_run
 from stella_cli.training.runs import PERSONAL_PARTS, RECORDED_FILE
-from stella_cli.training.stages import write_run
 from stella_cli.workspace import Workspace
 
 MOST_FORGOTTEN = 0.03  # of the recall of unrecorded activities, on other people's validation windows
