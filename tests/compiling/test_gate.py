@@ -17,8 +17,8 @@ from stella_cli.compiling.schemes import Request
 from stella_cli.config.target import load_target
 from stella_cli.runtime.errors import ConstraintError
 from stella_cli.training.inference import load_model
+from stella_cli.training.run_writer import write_run
 from stella_cli.training.runs import Run, find_run
-from stella_cli.training.stages import write_run
 from tests.tiny import write_llm
 
 LOCAL = load_target()
