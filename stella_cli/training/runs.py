@@ -71,8 +71,7 @@ class Run:
 
     def validation_scores(self) -> np.ndarray:
         """The fp32 model's answers, which every bundle is compared with."""
-        if "validation_sha256" in self.record:
-            require_unchanged(self.folder / VALIDATION_FILE, self.record["validation_sha256"])
+        require_unchanged(self.folder / VALIDATION_FILE, self.record.get("validation_sha256", ""))
         try:
             return np.load(self.folder / VALIDATION_FILE)
         except UNREADABLE_NPZ as error:  # such as a pickle, which is never loaded
