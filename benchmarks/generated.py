@@ -23,6 +23,7 @@ window = {{ length = "{window_s}s", stride = "1s" }}
 model.backbone = '{backbone}'
 model.projector_width = 32
 model.tower = {{ widths = [16, 16, 32], depths = [0, 1, 0], attention_blocks = 0, stem_stride = 4 }}
+recipe.augmentation.interference = 0
 recipe.tower = {{ min_steps = 60, max_steps = 60, batch_size = 32, learning_rate = 0.01 }}
 recipe.align = {{ min_steps = 40, max_steps = 40, batch_size = 16, learning_rate = 0.01 }}
 """
