@@ -126,12 +126,9 @@ class SequenceObjective(nn.Module):
         with torch.set_grad_enabled(self.trains_encoder and torch.is_grad_enabled()):
             embeddings = model.embed(windows, present, _centres(model, windows, present, whole))
         if windows.shape[1] < length:  # the first stage: one window, with no context
-            loss = focal_loss(
-                (model.head.local or model.head.contextual)(embeddings).float(), target, weights, stage.focal_gamma
-            )
-            return self._with_scenario(
-                loss, model.head.scenario and model.head.scenario(embeddings[:, 0]).float(), scenario
-            )
+            actions, scenarios = model.alone(embeddings[:, 0])
+            loss = focal_loss(actions, target[:, 0], weights[:, 0], stage.focal_gamma)
+            return self._with_scenario(loss, scenarios, scenario)
         actions, scenarios, in_context = model.offline(embeddings, present)
 
         # The sequence as the deployed step would hold it when the window at each cut has just arrived.

@@ -106,6 +106,11 @@ class SequenceClassifier(Classifier):
         encoded = self.tower.encoder(signal).float()
         return encoded.new_zeros(*present.shape, WIDTH).index_put((present,), encoded)
 
+    def alone(self, embedding: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Action and scenario scores from one window's embedding [B, d], for training the encoder by itself."""
+        scenario = self.head.scenario(embedding).float() if self.head.scenario else None
+        return (self.head.local or self.head.contextual)(embedding).float(), scenario
+
     def offline(self, embeddings: Tensor, present: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         """Action scores [B, S, labels], scenario scores [B, scenarios], and each window in context [B, S, d]."""
         summary, in_context = self.tower.context(embeddings, present.unsqueeze(-1).float())
