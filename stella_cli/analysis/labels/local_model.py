@@ -9,7 +9,7 @@ import numpy as np
 
 from stella_cli.analysis.labels.propose import Answer
 from stella_cli.analysis.labels.taxonomy import Taxonomy, question
-from stella_cli.models.backbone_source import locate_backbone
+from stella_cli.models.backbone_source import NO_OUTSIDE_CODE, locate_backbone
 from stella_cli.models.label_trie import LabelTrie
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import key_of
@@ -63,7 +63,7 @@ class LocalModel:
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                folder, dtype=torch.float32 if small and device == "cpu" else "auto", trust_remote_code=False
+                folder, dtype=torch.float32 if small and device == "cpu" else "auto", **NO_OUTSIDE_CODE
             )
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot load {self.name}: {str(error).splitlines()[0]}", _NEXT_STEP) from error
