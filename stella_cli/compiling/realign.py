@@ -19,6 +19,13 @@ _STAGE = Stage(
 _BUDGET_S = 20
 
 
+class _Agreement(nn.Module):
+    """On the final scores. STELLA's own loss ignores the labels' offsets, so the projector would learn them again."""
+
+    def forward(self, model: Classifier, window: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        return nn.functional.cross_entropy(model(window).scores, target)
+
+
 def with_realigned_projector(
     model: Classifier, narrowed: dict[str, Narrowed], data: Prepared, recipe: Recipe
 ) -> Classifier:
@@ -33,6 +40,7 @@ def with_realigned_projector(
         rates={"tower": 0, "llm": 0},
         teacher=model,
         distillation=1.0,
+        objective=_Agreement(),
     )
     fit(student, job)
     result.set_submodule("projector", student.get_submodule("projector"))

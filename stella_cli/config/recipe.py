@@ -17,7 +17,6 @@ class SequenceAugmentation(Strict):
     rotation_degrees: Degrees = 15
     scaling: Fraction = 0.1
     jitter: Fraction = 0.02
-    half_turns: bool | None = None
 
 
 class Augmentation(Strict):

@@ -37,9 +37,10 @@ class Knowledge(nn.Module):
     @torch.no_grad()
     def encode(self, tower: nn.Module, windows: Tensor, labels: Tensor) -> None:
         """Replace every entry with what the tower now makes of these windows."""
-        training = tower.training
+        modes = {module: module.training for module in tower.modules()}
         tokens, embeddings = map(torch.cat, zip(*map(tower.eval(), windows.split(_BATCH)), strict=True))
-        tower.train(training)
+        for module, training in modes.items():  # one by one, since batch norms stay frozen while the rest trains
+            module.training = training
         self.keys, self.tokens = F.normalize(embeddings.float()), tokens[:, : self.tokens.shape[1]].float().clone()
         self.labels = F.one_hot(labels, self.labels.shape[1]).float()
 

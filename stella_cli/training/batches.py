@@ -11,7 +11,6 @@ from torch import Tensor
 from stella_cli.config.recipe import Augmentation
 from stella_cli.data.prepare import Signature
 from stella_cli.data.windows import Windows
-from stella_cli.training.mounting import HALF_TURNS
 
 _EDGE = np.linspace(-0.3, 0.3, 7)  # of a window: the neighbours whose labels share its target
 
@@ -23,10 +22,10 @@ class Batches:
         signature: Signature,
         augmentation: Augmentation,
         seed: int,
-        reversible: Sequence[bool] = (),
+        turns: Sequence[np.ndarray] = (),
     ) -> None:
-        """`reversible` says, for each device, whether to turn it the other way round too."""
-        self.reversible = reversible
+        """`turns` holds, for each device, the signs that its axes take in each way of wearing it."""
+        self.turns = turns
         self.windows, self.devices, self.augmentation, self.seed = windows, signature.devices, augmentation, seed
         self.label_count = len(signature.labels)
         weights = np.bincount(windows.labels)[windows.labels] ** -float(augmentation.class_balance)
@@ -100,13 +99,13 @@ class Batches:
 
     def _rotate(self, batch: Tensor, random: np.random.Generator) -> None:
         """Turn each device's vectors together, as if it were worn at another angle. Other channels are left alone."""
-        for device, reversible in zip_longest(self.devices, self.reversible):
+        for device, turns in zip_longest(self.devices, self.turns, fillvalue=()):
             axis = random.standard_normal((len(batch), 3))
             angle = random.uniform(0, self.augmentation.rotation_degrees, (len(batch), 1))
             turn = Rotation.from_rotvec(angle * axis / np.linalg.norm(axis, axis=1, keepdims=True), degrees=True)
             matrix = torch.from_numpy(turn.as_matrix()).float()
-            if reversible:
-                matrix *= torch.from_numpy(random.choice(HALF_TURNS, (len(batch), 1)))
+            if len(turns) > 1:
+                matrix *= torch.from_numpy(random.choice(turns, (len(batch), 1)))
             for axes in device:
                 batch[:, list(axes)] = matrix @ batch[:, list(axes)]
 

@@ -5,6 +5,7 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
 _SHRINKAGE = 0.3
+_ENOUGH_WINDOWS = 40  # of a label; with fewer, its offset is mostly chance and is held closer to 0
 
 
 def best_offsets(scores: np.ndarray, labels: np.ndarray, training_labels: np.ndarray) -> np.ndarray:
@@ -16,11 +17,12 @@ def best_offsets(scores: np.ndarray, labels: np.ndarray, training_labels: np.nda
     known, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
     shares = np.bincount(training_labels, minlength=scores.shape[1])[known] ** 0.5
     shares /= shares.sum()
-    weights, penalty, rows = (shares / counts)[labels], _SHRINKAGE / len(known), np.arange(len(labels))
+    weights, rows = (shares / counts)[labels], np.arange(len(labels))
+    penalty = _SHRINKAGE / len(known) * np.maximum(1, _ENOUGH_WINDOWS / counts) ** 2
 
     def loss_and_slope(offsets: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax(scores[:, known] + offsets, axis=1)
-        loss = penalty * offsets @ offsets / 2 - weights @ logs[rows, labels]
+        loss = penalty @ offsets**2 / 2 - weights @ logs[rows, labels]
         return loss, penalty * offsets + weights @ np.exp(logs) - shares
 
     offsets = np.zeros(scores.shape[1], np.float32)

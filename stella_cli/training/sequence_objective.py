@@ -32,9 +32,9 @@ class SequenceBatches(Batches):
         seed: int,
         length: int,
         stride: int,
-        reversible: Sequence[bool] = (),
+        turns: Sequence[np.ndarray] = (),
     ) -> None:
-        super().__init__(windows, signature, Augmentation(**augmentation.model_dump()), seed, reversible)
+        super().__init__(windows, signature, Augmentation(**augmentation.model_dump()), seed, turns)
         assert windows.context is not None
         self.length, self.context = length, windows.context
         self.epoch_size = max(1, self.epoch_size // 2 // stride)

@@ -21,7 +21,7 @@ from stella_cli.training.calibration import best_sharpness, surprise
 from stella_cli.training.hardware import choose_device
 from stella_cli.training.inference import load_model, predict
 from stella_cli.training.loop import Job, Spent, fit
-from stella_cli.training.mounting import devices_to_reverse
+from stella_cli.training.mounting import turns_to_train
 from stella_cli.training.run_writer import write_run
 from stella_cli.training.runs import Run
 from stella_cli.training.sequence_objective import SequenceBatches, SequenceObjective
@@ -42,13 +42,11 @@ def train_into(
     augmentation = recipe.augmentation
     if parent and second_stage:
         augmentation = augmentation.changed({"interference": parent.record.get("interference")})
-    reversible = devices_to_reverse(
-        data, (recipe.sequence.augmentation if spec.has_memory else augmentation).half_turns
-    )
+    turns = turns_to_train(data, augmentation.half_turns)
     job = Job(
         title="Aligning with the LLM" if second_stage else f"Training {spec.title}",
         stage=recipe.align if spec.uses_llm else recipe.tower,
-        batches=Batches(data.train, data.signature, augmentation, recipe.seed + second_stage, reversible),
+        batches=Batches(data.train, data.signature, augmentation, recipe.seed + second_stage, turns),
         budget_s=0,
         device=device,
         rates={"llm": recipe.align.llm_rate, "tower": recipe.align.tower_rate if second_stage else 1.0},
@@ -75,7 +73,7 @@ def train_into(
     except torch.OutOfMemoryError as error:
         raise InputError(f"Training ran out of memory on {device}.", "Lower batch_size in the profile.") from error
     if spent.hurried:
-        log.info("The budget allowed only %d steps.", spent.steps)
+        log.info("The budget ended training after %d steps.", spent.steps)
     record = {"id": run_id, "parent": parent and parent.id, "device": device.type, **spent._asdict(), **facts}
     record["hurried"] = spent.hurried or bool(parent and second_stage and parent.record["hurried"])
     write_run(folder, model.to(device), profile, data, record, offsets=not spec.has_memory)
@@ -92,6 +90,7 @@ def _fit_each_way(model: Classifier, job: Job, data: Prepared, scoring_s: float)
     for number, interference in enumerate(INTERFERENCES):
         own = _numbered(job, number, job.budget_s - (time.monotonic() - started) - scoring_s * bool(number))
         if number and (total.hurried or own.budget_s < total.seconds / number):
+            log.info("There is no time left to try the tower with interference.")
             total = total._replace(hurried=True)
             break
         own.title, own.batches = job.title + ", with interference" * bool(interference), copy.copy(job.batches)
@@ -107,12 +106,10 @@ def _fit_each_way(model: Classifier, job: Job, data: Prepared, scoring_s: float)
 def _fit_with_memory(model: SequenceClassifier, job: Job, recipe: Recipe, data: Prepared) -> Spent:
     """A laptop's batch holds few sequences, whose windows are much alike, and an encoder learns poorly from those.
     So it first learns from single windows of many recordings, and then stays fixed while the context is learnt."""
-    stage, reversible = recipe.sequence, job.batches.reversible
+    stage, turns = recipe.sequence, job.batches.turns
 
     def over(windows: int, stride: int, trains_encoder: bool) -> Job:
-        batches = SequenceBatches(
-            data.train, data.signature, stage.augmentation, recipe.seed, windows, stride, reversible
-        )
+        batches = SequenceBatches(data.train, data.signature, stage.augmentation, recipe.seed, windows, stride, turns)
         objective = SequenceObjective(stage, data.train, data.signature, trains_encoder)
         return replace(job, stage=stage, batches=batches, objective=objective)
 

@@ -88,7 +88,7 @@ def work_key(profile: Profile, data: Prepared) -> str:
     """Names the result by what shapes it. The stride, the budget and where the data lies do not."""
     spec, unused = profile.model, {"budget", "encoder", "sequence"}
     if spec.has_memory:
-        unused = set(Recipe.model_fields) - {"seed", "two_stage", "encoder", "sequence"}
+        unused = set(Recipe.model_fields) - {"seed", "two_stage", "augmentation", "encoder", "sequence"}
     elif not spec.uses_llm:
         unused |= {"align", "two_stage"}
     elif not profile.recipe.two_stage:

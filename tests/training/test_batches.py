@@ -13,7 +13,7 @@ from stella_cli.data.windows import Windows
 from stella_cli.training.batches import Batches
 from stella_cli.training.calibration import best_offsets
 from stella_cli.training.metrics import confusion_matrix, headline
-from stella_cli.training.mounting import HALF_TURNS, worn_both_ways
+from stella_cli.training.mounting import HALF_TURNS, turns_needed
 from tests import tiny
 
 NONE = Augmentation(rotation_degrees=0, scaling=0, jitter=0, time_warp=0, mixing=0, interference=0)
@@ -79,25 +79,37 @@ def test_only_windows_near_a_change_within_a_recording_share_their_target(soft_e
     assert (target.argmax(1).numpy() == labels[np.searchsorted(starts, batch[:, 0, 0].numpy())]).all()
 
 
+SEATED = np.array([[0, 1, 0], [-0.6, 0.8, 0], [0, 0.9, 0.4]])
+UP_AND_LYING = np.vstack([SEATED, [[0, 0, 1], [0, 0, -1]]])  # and face up, and face down
+
+
 @pytest.mark.parametrize(
-    ("turn", "gravity", "found"),
-    [(1, 1, False), (HALF_TURNS[3], 1, True), (HALF_TURNS[1], 1, True), (HALF_TURNS[3], 0, False)],
+    ("postures", "worn", "trained"),
+    [
+        (SEATED, 0, [0]),
+        (SEATED, 1, [0, 1, 2, 3]),
+        (SEATED, 3, [0, 1, 2, 3]),
+        (0 * SEATED, 3, [0]),
+        (UP_AND_LYING, 3, [0, 3]),
+        (UP_AND_LYING, 1, [0]),
+    ],
 )
-def test_a_sensor_worn_upside_down_is_noticed(turn, gravity, found):
-    random, postures = np.random.default_rng(0), gravity * np.array([[0, 1, 0], [-0.6, 0.8, 0], [0, 0.9, 0.4]])
+def test_a_sensor_worn_another_way_is_trained_for_unless_that_merges_postures(postures, worn, trained):
+    random = np.random.default_rng(0)
 
     def person(name, turn):
-        bouts = [turn * random.normal(p + gravity * random.normal(0, 0.15, 3), 0.2, (99, 3)) for p in postures]
-        windows = windows_of(bouts, 50)
+        tilted = postures * (1 + random.normal(0, 0.15, postures.shape))
+        windows = windows_of([HALF_TURNS[turn] * random.normal(down, 0.2, (99, 3)) for down in tilted], 50)
         return replace(windows, subjects=np.full(len(windows), name))
 
-    signature = tiny.signature(channels=3).changed({"devices": [[(0, 1, 2)]]})
-    assert worn_both_ways(signature, person("a", 1), person("b", 1), person("c", turn)) == (found,)
+    signature = tiny.signature(tuple("abcde"), channels=3).changed({"devices": [[(0, 1, 2)]]})
+    (turns,) = turns_needed(signature, person("a", 0), person("b", 0), person("c", worn))
+    np.testing.assert_array_equal(turns, HALF_TURNS[trained])
 
 
 def test_a_reversible_device_is_turned_over_but_never_mirrored():
     windows = windows_of([np.tile([1.0, 2, 3, 4, 5, 6], (50, 1))], 50)
-    first = Batches(windows, tiny.signature(), NONE, 0, [True]).draw(0, 64)[0][:, :, 0].sign()
+    first = Batches(windows, tiny.signature(), NONE, 0, [HALF_TURNS]).draw(0, 64)[0][:, :, 0].sign()
     assert torch.equal(first[:, :3], first[:, 3:])
     assert (len(first.unique(dim=0)), first[:, :3].prod(1).min()) == (4, 1)
 
@@ -107,6 +119,7 @@ def test_offsets_lift_a_missed_label_without_learning_validations_mix():
     labels = random.choice(3, 6000, p=[0.8, 0.1, 0.1])
     scores = 2 * (random.normal(size=(6000, 4)) + 2 * np.eye(4)[labels]) - [0, 0, 0, 99]
     assert best_offsets(scores, labels, even) == pytest.approx([0] * 4, abs=0.1)
+    assert np.abs(best_offsets(scores[:12] - [0, 9, 0, 0], labels[:12], even)).max() < 0.2
     missed = scores - [0, 2, 0, 0]
     offsets = best_offsets(missed, labels, even)
     assert (offsets.argmax(), offsets[3]) == (1, 0)

@@ -39,8 +39,7 @@ def test_every_shipped_variant_is_a_valid_profile(name):
     profiles = [
         load_profile().changed(study.changes).changed(v.changes) for v in study.variants.values() if not v.reference
     ]
-    repeats = name == "ablation"  # the paper's A3 is our default
-    assert len({profile.model_dump_json() for profile in profiles}) == len(profiles) - repeats
+    assert len({profile.model_dump_json() for profile in profiles}) == len(profiles)
     named = {profile for variant in study.variants.values() for profile in variant.published} | set(study.folds)
     assert named <= set(shipped("profiles"))
 

@@ -8,11 +8,15 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save
+from scipy.special import softmax
 from torch.nn.functional import cross_entropy
 
+from stella_cli.compiling.realign import with_realigned_projector
 from stella_cli.config.model import ModelSpec
 from stella_cli.config.profile import load_profile
+from stella_cli.config.recipe import Recipe
 from stella_cli.models.build import build_model
+from stella_cli.models.knowledge import Knowledge
 from stella_cli.runtime.errors import InputError
 from stella_cli.training import loop, stages
 from stella_cli.training.inference import load_model, predict
@@ -110,6 +114,44 @@ def test_the_second_stage_keeps_the_first_ones_batch_statistics(reference):
     )
     statistics = [name for name in first if "running_" in name]
     assert statistics and all(torch.equal(first[name], second[name]) for name in statistics)
+
+
+SHORT = {"min_steps": 6, "max_steps": 6, "batch_size": 4}
+
+
+@pytest.mark.parametrize("family", ["linear", "cnn-mlp"])
+def test_a_stage_of_two_jobs_resumes_in_its_second(workspace, profile, monkeypatch, tmp_path, family):
+    recipe = Recipe.checked({"tower": SHORT, "encoder": SHORT, "sequence": SHORT}, "")
+    profile = profile.model_copy(update={"recipe": recipe}).changed({"model.family": family})
+    unbroken, step, taken = train(Workspace.open(tmp_path / "unbroken"), profile), loop._step, []
+
+    def counted(*arguments):
+        taken.append(None)
+        if len(taken) == 9:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    monkeypatch.setattr(loop, "_step", counted)
+    monkeypatch.setattr(loop, "CHECKPOINT_EVERY_S", 0)
+    with pytest.raises(KeyboardInterrupt):
+        train(workspace, profile)
+    assert weights(train(workspace, profile)) == weights(unbroken)
+    assert len(taken) == 6 + 6 + 1
+
+
+def test_realigning_a_model_that_lost_nothing_changes_few_answers(reference, workspace):
+    model, data = load_model(reference), reference.data(workspace)
+    model.label_offsets.copy_(torch.tensor([-1.0, 2, -1]))
+    after = with_realigned_projector(model, {}, data, reference.profile.recipe)
+    before, after = (predict(each, data.validation) for each in (model, after))
+    assert np.abs(softmax(before, 1) - softmax(after, 1)).mean() < 0.01
+
+
+def test_encoding_a_knowledge_base_leaves_frozen_batch_norms_frozen(reference):
+    tower = load_model(reference).tower.train()
+    norm = next(module for module in tower.modules() if isinstance(module, torch.nn.BatchNorm2d)).eval()
+    Knowledge(2, 1, tower.width, 3).encode(tower, torch.randn(2, 6, 50), torch.arange(2))
+    assert (tower.training, norm.training) == (True, False)
 
 
 def test_a_killed_command_resumes(workspace, tiny_profile, tmp_path, stella):

@@ -20,7 +20,7 @@ from stella_cli.training.inference import predict
 from stella_cli.training.loop import Job, fit
 from stella_cli.training.personal.tuning import AUGMENTATION
 
-_STAGE = Stage(epochs=40, min_steps=40, max_steps=300, batch_size=32)
+_STAGE = Stage(epochs=40, min_steps=40, max_steps=300, batch_size=32, weight_decay=0.05)
 _WIDTH, _STEPS, _PATCHES = 64, 100, 25
 _BUDGET_S = 15
 _MOST_WINDOWS = 3000
