@@ -14,8 +14,8 @@ Degrees = Annotated[float, Field(ge=0, le=180)]
 
 
 class SequenceAugmentation(Strict):
-    rotation_degrees: Degrees = 15
-    scaling: Fraction = 0.1
+    rotation_degrees: Degrees = 30
+    scaling: Fraction = 0.3
     jitter: Fraction = 0.02
 
 
@@ -69,8 +69,9 @@ class SequenceStage(Stage):
     """HiT-HAR's recipe, with a laptop's batch and rate. An epoch is a sequence for every `stride` windows."""
 
     epochs: PositiveFloat = 40
-    max_steps: PositiveInt = 300
-    batch_size: Annotated[int, Field(ge=2, le=4096)] | None = 8
+    min_steps: PositiveInt = 100
+    max_steps: PositiveInt = 150
+    batch_size: Annotated[int, Field(ge=2, le=4096)] | None = 24
     learning_rate: PositiveFloat = 2e-3
     weight_decay: NonNegativeFloat = 5e-4
     warmup: Fraction = 0.075
@@ -94,8 +95,8 @@ class SequenceStage(Stage):
 class EncoderStage(Stage):
     """The first stage of a family with memory: its window encoder alone."""
 
+    max_steps: PositiveInt = 2500
     learning_rate: PositiveFloat = 2e-3
-    weight_decay: NonNegativeFloat = 0.05
     label_smoothing: Fraction = 0.05
 
 
