@@ -14,7 +14,18 @@ HIDDEN = -1e4  # added to what attention or a softmax must not see; finite, and 
 EXPANSION = 4  # inferred from the paper's parameter counts
 
 
-class TimeConv(nn.Conv2d):
+class Conv(nn.Conv2d):
+    """On a CPU it stays in float32 where oneDNN's bfloat16 kernels fail us: depthwise ones are slow, and with fewer
+    steps than the stride the weights' gradient is wrong."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.is_autocast_enabled("cpu") and (self.groups > 1 or x.shape[-1] < self.stride[-1]):
+            with torch.autocast("cpu", enabled=False):
+                return super().forward(x.float())
+        return super().forward(x)
+
+
+class TimeConv(Conv):
     """A convolution over time that leaves ceil(T / stride) steps; depthwise unless `out_width` is given."""
 
     def __init__(self, width: int, kernel: int, stride: int = 1, out_width: int | None = None) -> None:
@@ -22,18 +33,14 @@ class TimeConv(nn.Conv2d):
         super().__init__(width, out_width or width, (1, kernel), (1, stride), (0, kernel // 2), groups=groups)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.permute(0, 3, 1, 2)
-        if self.groups > 1 and torch.is_autocast_enabled("cpu"):
-            with torch.autocast("cpu", enabled=False):  # oneDNN's strided depthwise kernels are slow in bfloat16
-                return super().forward(x.float()).permute(0, 2, 3, 1)
-        return super().forward(x).permute(0, 2, 3, 1)
+        return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 class NormedConv(nn.Sequential):
     """A dense convolution over time with batch normalisation, which export folds into it."""
 
     def __init__(self, width: int, out_width: int, kernel: int, stride: int = 1) -> None:
-        convolution = nn.Conv2d(width, out_width, (1, kernel), (1, stride), (0, kernel // 2), bias=False)
+        convolution = Conv(width, out_width, (1, kernel), (1, stride), (0, kernel // 2), bias=False)
         super().__init__(convolution, nn.BatchNorm2d(out_width))
 
     def forward(self, x: Tensor) -> Tensor:

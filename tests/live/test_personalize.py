@@ -26,7 +26,12 @@ from tests.tiny import signature
 @pytest.fixture(autouse=True)
 def brief_tuning(monkeypatch):
     for module, name in ((tuning, "TOWER"), (tuning, "ALIGN"), (tuning, "IN_CONTEXT"), (baselines, "_STAGE")):
-        changes = {"min_steps": 20, "max_steps": 20, "batch_size": 16, "learning_rate": 0.01}
+        changes = {
+            "min_steps": 20,
+            "max_steps": 20,
+            "batch_size": 16,
+            "learning_rate": 0.003 if name == "IN_CONTEXT" else 0.01,
+        }
         monkeypatch.setattr(module, name, getattr(module, name).changed(changes))
 
 

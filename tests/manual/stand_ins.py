@@ -48,8 +48,7 @@ def fill_hub_cache(cache, llm):
 def shrink():
     """Every built-in profile reads the generated recordings, models are tiny, and timings are brief."""
     tiny = tomllib.loads(PROFILE.format(data="", backbone=BACKBONE, validation="", test=""))
-    brief = {"min_steps": 20, "max_steps": 20}
-    tiny = {"model": tiny["model"], "recipe": strict.merged(tiny["recipe"], {"align": brief})}
+    tiny = {"model": tiny["model"], "recipe": tiny["recipe"]}
     tiny["recipe"]["encoder"] = tiny["recipe"]["sequence"] = {"min_steps": 2, "max_steps": 2, "batch_size": 2}
     own = strict.read_with_parents("profiles", strict.locate("profiles", profile.OWN_DATA_PROFILE))
     own["data"] = {"path": str(Path("recordings.csv").absolute())}

@@ -10,7 +10,7 @@ from stella_cli.config.profile import load_profile
 from stella_cli.models.build import build_model
 from stella_cli.models.classifier import SensorEncoder
 from stella_cli.models.conditioning import Conditioning
-from stella_cli.models.layers import resample_steps
+from stella_cli.models.layers import Conv, resample_steps
 from tests import tiny
 
 PROJECTOR = 1_771_776
@@ -60,6 +60,17 @@ def test_any_window_gives_the_tokens_asked_for(channels, samples, tokens):
     sensor, embedding = encoder(torch.zeros(2, channels, samples))
     assert sensor.shape == (2, tokens, encoder.width)
     assert embedding.isfinite().all()
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (5, 2), (9, 4)])
+@pytest.mark.parametrize("steps", range(1, 6))
+def test_mixed_precision_gives_the_right_gradient_on_few_steps(kernel, stride, steps):
+    torch.manual_seed(0)
+    layer, x = Conv(32, 32, (1, kernel), (1, stride), (0, kernel // 2)), torch.randn(16, 32, 1, steps)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = layer(x)
+    exact, rough = (torch.autograd.grad(y.float().square().sum(), layer.weight)[0] for y in (layer(x), mixed))
+    assert (exact - rough).norm() < 0.05 * exact.norm()
 
 
 def test_channels_derived_from_gravity_ignore_how_the_device_is_worn():

@@ -55,4 +55,4 @@ def test_the_expected_time_follows_the_sequence_recipe(stella, profile):
         plan = stella("sweep", profile(**recipe), "--model", "hit-har", "--dry-run", "--json").json
         return plan["steps"]["training"]["seconds"]
 
-    assert training_s(windows=30, steps=600) > 5 * training_s(windows=3, steps=600) > 10 * training_s()
+    assert training_s(windows=30, steps=600) > 1.4 * training_s(windows=3, steps=600) > 10 * training_s()

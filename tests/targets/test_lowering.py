@@ -25,7 +25,7 @@ XAVIER, NNAPI, ORIN = map(load_target, ("jetson-xavier", "galaxy-s23-nnapi", "je
 TENSORRT_8_5 = {
     *("Add", "Cast", "Concat", "Conv", "DequantizeLinear", "Div", "Erf", "Gather", "LogSoftmax", "MatMul", "Mul"),
     *("Pow", "QuantizeLinear", "ReduceMean", "ReduceSum", "Reshape", "Slice", "Softmax", "Sqrt", "Squeeze", "Sub"),
-    *("Tanh", "Transpose", "Unsqueeze", "Gemm"),
+    *("Tanh", "Transpose", "Unsqueeze", "Gemm", "Relu"),
 }
 
 

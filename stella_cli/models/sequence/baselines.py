@@ -6,12 +6,13 @@ The paper names their kinds and total sizes only, so the layers here are ours, c
 import torch
 from torch import Tensor, nn
 
+from stella_cli.models.layers import Conv
 from stella_cli.models.sequence.hit_har import WIDTH, as_image, recurrent
 
 
 def _convolution(width: int, out_width: int, kernel: int, dilation: int = 1, stride: int = 1) -> nn.Module:
     padding = (0, dilation * (kernel // 2))
-    convolution = nn.Conv2d(width, out_width, (1, kernel), (1, stride), padding, (1, dilation))
+    convolution = Conv(width, out_width, (1, kernel), (1, stride), padding, (1, dilation))
     return nn.Sequential(convolution, nn.BatchNorm2d(out_width), nn.GELU())
 
 
