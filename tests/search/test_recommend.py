@@ -61,9 +61,9 @@ def test_power_is_bounded_where_the_target_states_it(again, searched):
 
 def test_a_host_replaces_estimates_with_measurements_and_the_deploy_command_works(again, stella, board):  # noqa: F811
     board.python = sys.executable
-    answer = again(*board.options, "--window", "1s", "--scheme", "int8", "--stride", "10ms", "--json").json
+    answer = again(*board.options, "--window", "1s", "--scheme", "int8", "--stride", "100ms", "--json").json
     assert {row["source"] for row in answer["candidates"]} == {"measured"}
-    assert (answer["host"], answer["new_trials"], answer["paced"]["stride_s"]) == ("ssh://board", 0, 0.01)
+    assert (answer["host"], answer["new_trials"], answer["paced"]["stride_s"]) == ("ssh://board", 0, 0.1)
     assert stella(*shlex.split(answer["deploy"])[1:]).code == 0
     assert (board.home / "stella/current/model.onnx").is_file()
 
