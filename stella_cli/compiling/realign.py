@@ -23,7 +23,7 @@ class _Agreement(nn.Module):
     """On the final scores. STELLA's own loss ignores the labels' offsets, so the projector would learn them again."""
 
     def forward(self, model: Classifier, window: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        return nn.functional.cross_entropy(model(window).scores, target)
+        return Classifier.loss(model, window, target)
 
 
 def with_realigned_projector(

@@ -52,7 +52,7 @@ class Batches:
     def _targets(self, chosen: np.ndarray) -> Tensor:
         """Where an activity ends is known only roughly, so a window near there is partly of the next."""
         windows, own = self.windows, chosen[:, None]
-        wanted = windows.starts[own] + windows.length * _EDGE * self.augmentation.soft_edges
+        wanted = windows.starts[own] + windows.length * _EDGE
         near = np.searchsorted(windows.starts, wanted - windows.length / 20).clip(max=len(windows) - 1)
         found = (np.abs(windows.starts[near] - wanted) <= windows.length / 10) & (
             windows.stretches[near] == windows.stretches[own]

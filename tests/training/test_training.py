@@ -42,6 +42,23 @@ def weights(run):
     return run.record["weights_sha256"]
 
 
+def interrupted(workspace, profile, monkeypatch, stop_after):
+    """Train until that step. The list that is returned goes on counting steps."""
+    step, taken = loop._step, []
+
+    def counted(*arguments):
+        taken.append(None)
+        if len(taken) == stop_after:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    monkeypatch.setattr(loop, "_step", counted)
+    monkeypatch.setattr(loop, "CHECKPOINT_EVERY_S", 0)
+    with pytest.raises(KeyboardInterrupt):
+        train(workspace, profile)
+    return taken
+
+
 def test_a_seed_fixes_the_result(reference, workspace, profile):
     assert weights(train(workspace, profile)) == weights(reference)
     assert weights(train(workspace, profile.changed({"recipe.seed": 1}))) != weights(reference)
@@ -70,18 +87,7 @@ def test_finished_work_is_shared_and_never_redone(workspace, profile, monkeypatc
 
 @pytest.mark.parametrize("stop_after", [20, 55, 75])
 def test_a_resumed_run_ends_as_an_unbroken_one(reference, workspace, profile, monkeypatch, stop_after):
-    step, taken = loop._step, []
-
-    def counted(*arguments):
-        taken.append(None)
-        if len(taken) == stop_after:
-            raise KeyboardInterrupt
-        return step(*arguments)
-
-    monkeypatch.setattr(loop, "_step", counted)
-    monkeypatch.setattr(loop, "CHECKPOINT_EVERY_S", 0)
-    with pytest.raises(KeyboardInterrupt):
-        train(workspace, profile)
+    taken = interrupted(workspace, profile, monkeypatch, stop_after)
     run = train(workspace, profile)
     assert len(taken) == 60 + 40 + 1
     assert weights(run) == weights(reference)
@@ -123,18 +129,8 @@ SHORT = {"min_steps": 6, "max_steps": 6, "batch_size": 4}
 def test_a_stage_of_two_jobs_resumes_in_its_second(workspace, profile, monkeypatch, tmp_path, family):
     recipe = Recipe.checked({"tower": SHORT, "encoder": SHORT, "sequence": SHORT}, "")
     profile = profile.model_copy(update={"recipe": recipe}).changed({"model.family": family})
-    unbroken, step, taken = train(Workspace.open(tmp_path / "unbroken"), profile), loop._step, []
-
-    def counted(*arguments):
-        taken.append(None)
-        if len(taken) == 9:
-            raise KeyboardInterrupt
-        return step(*arguments)
-
-    monkeypatch.setattr(loop, "_step", counted)
-    monkeypatch.setattr(loop, "CHECKPOINT_EVERY_S", 0)
-    with pytest.raises(KeyboardInterrupt):
-        train(workspace, profile)
+    unbroken = train(Workspace.open(tmp_path / "unbroken"), profile)
+    taken = interrupted(workspace, profile, monkeypatch, 9)
     assert weights(train(workspace, profile)) == weights(unbroken)
     assert len(taken) == 6 + 6 + 1
 
