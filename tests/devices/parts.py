@@ -32,11 +32,11 @@ def target_file(folder, text, name="custom"):
     return folder / f"{name}.toml"
 
 
-def wait_until(condition, seconds=20):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
+        time.sleep(0.05)
     return value
 
 

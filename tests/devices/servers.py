@@ -4,7 +4,7 @@ import getpass
 import os
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tests.devices.parts import ROOT, need, script, wait_until
@@ -28,15 +28,15 @@ def running(*command, **environment):
         process.wait()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+def free_ports(count):
+    with ExitStack() as held:  # all at once, or the system could name one twice
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 @contextmanager
 def ssh_server(folder):
     """sshd on loopback, known to `folder`/bin/ssh as `board`, and under an unknown key as `stranger`."""
-    sshd, home, port = need(SSHD), folder / "board", free_port()
+    sshd, home, (port, closed) = need(SSHD), folder / "board", free_ports(2)
     home.mkdir()
     (home / ".bashrc").write_text("echo Welcome; printf 'a banner with no newline'\n")
     for key in ("host", "user"):
@@ -47,7 +47,7 @@ def ssh_server(folder):
         f"PidFile none\nStrictModes no\nAuthenticationMethods publickey\nPermitUserRC no\nSetEnv HOME={home}\n"
     )
     (folder / "ssh_config").write_text(
-        f"Host board\nHostKeyAlias board\nHost off\nPort {free_port()}\n"
+        f"Host board\nHostKeyAlias board\nHost off\nPort {closed}\n"
         f"Host *\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentityFile {folder}/user\n"
         f"IdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {folder}/known_hosts\n"
         "StrictHostKeyChecking no\nKexAlgorithms curve25519-sha256\n"

@@ -1,3 +1,4 @@
+import operator
 from types import SimpleNamespace
 
 import numpy as np
@@ -75,17 +76,27 @@ def test_the_suggested_limit_can_be_typed_and_is_then_met(share, limit):
     assert Check(limit, value, typed).load <= 1
 
 
+OPTIONS = {f"{a}{b}": {"a": a, "b": b} for a in range(4) for b in range(8)}
+
+
+def proposed(seed, rewarded):
+    proposals, keys = Proposals(OPTIONS, seed, first=["00"]), []
+    while key := proposals.ask(list(OPTIONS)):
+        keys.append(key)
+        proposals.tell(key, rewarded(OPTIONS[key]["a"]))
+    return keys
+
+
 def test_proposals_repeat_nothing_and_retrace_their_steps():
-    options = {f"{a}{b}": {"a": a, "b": b} for a in range(4) for b in range(4)}
+    order = proposed(0, float)
+    assert order == proposed(0, float)
+    assert (order[0], sorted(order)) == ("00", sorted(OPTIONS))
 
-    def order():
-        proposals, keys = Proposals(options, seed=0, first=["00"]), []
-        while key := proposals.ask(list(options)):
-            keys.append(key)
-            proposals.tell(key, options[key]["a"])
-        return keys
 
-    assert order() == order()
-    assert order()[0] == "00"
-    assert sorted(order()) == sorted(options)
-    assert np.mean([options[key]["a"] for key in order()[4:10]]) > 1.5
+def test_proposals_follow_what_was_rewarded():
+    """Over several seeds, since one seed's order changes with Optuna's version."""
+
+    def early_mean(rewarded):
+        return np.mean([OPTIONS[key]["a"] for seed in range(6) for key in proposed(seed, rewarded)[4:16]])
+
+    assert early_mean(float) > early_mean(operator.neg) + 0.4  # a sampler that ignores rewards gives 0

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import importlib.util
 import ipaddress
 import json
@@ -9,7 +10,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
@@ -18,6 +18,8 @@ import pytest
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.search.cluster import Slot, slots
 from stella_cli.training.runs import find_run
+from tests.devices.parts import wait_until
+from tests.devices.servers import free_ports
 from tests.recordings import write_plain_csv
 from tests.tiny import PROFILE
 
@@ -32,26 +34,14 @@ cluster.add_node(**node)
 print("both are up", flush=True)
 time.sleep(600)
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
+wait_for = functools.partial(wait_until, seconds=180)
 
 
 class TwoNodes:
     """Ray on loopback only. Where the system allows it, the nodes see `hidden` as an empty folder."""
 
     def __init__(self, home, hidden):
-        self.home, self.address = home, f"127.0.0.1:{free_port()}"
+        self.home, self.address = home, f"127.0.0.1:{free_ports(1)[0]}"
         # Without this file the head asks cloud metadata servers where it runs, even with usage statistics off.
         (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         self.environment = os.environ | {

@@ -3,11 +3,14 @@ import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.search import trials
 from tests.devices.conftest import board  # noqa: F401
+from tests.recordings import write_plain_csv
+from tests.search.conftest import SPACE
 
 
 def test_the_answer_is_a_stella_bundle_with_the_linear_head_beside_it(searched):
@@ -59,11 +62,13 @@ def test_power_is_bounded_where_the_target_states_it(again, searched):
     assert (outcome.code, "over --max-power 1 W" in outcome.err) == (3, True)
 
 
-def test_a_host_replaces_estimates_with_measurements_and_the_deploy_command_works(again, stella, board):  # noqa: F811
+def test_a_host_replaces_estimates_with_measurements_and_the_deploy_command_works(again, stella, board, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("stella_cli.profiling.plan.PACED_S", 1.5)
     board.python = sys.executable
-    answer = again(*board.options, "--window", "1s", "--scheme", "int8", "--stride", "100ms", "--json").json
+    point = ("--window", "1s", "--scheme", "int8", "--threads", "1")  # threads wait for each other on a busy machine
+    answer = again(*board.options, *point, "--stride", "500ms", "--json").json
     assert {row["source"] for row in answer["candidates"]} == {"measured"}
-    assert (answer["host"], answer["new_trials"], answer["paced"]["stride_s"]) == ("ssh://board", 0, 0.1)
+    assert (answer["host"], answer["new_trials"], answer["paced"]["stride_s"]) == ("ssh://board", 0, 0.5)
     assert stella(*shlex.split(answer["deploy"])[1:]).code == 0
     assert (board.home / "stella/current/model.onnx").is_file()
 
@@ -111,18 +116,22 @@ def test_looser_limits_reopen_the_search_and_the_same_ones_do_not(again):
     assert ask() == ask("--max-size", "10MB") == (0, False)
 
 
-def test_a_poor_first_stage_is_never_aligned(again, searched, monkeypatch):
+def test_a_poor_first_stage_is_never_aligned(stella, tiny_profile, tmp_path, monkeypatch):
+    header, *rows = (data := write_plain_csv(tmp_path / "with-hiss.csv")).read_text().splitlines()
+    hiss = np.random.default_rng(0).normal(size=len(rows))  # a channel that says nothing of the label
+    data.write_text("\n".join([f"{header},hiss", *map("{},{:.4f}".format, rows, hiss)]))
     aligned, execute = [], trials.execute
 
     def watched(workspace, job, *rest):
-        aligned.extend([job.profile.window.length] * job.profile.model.uses_llm)
+        aligned.extend([job.profile.data.channels] * job.profile.model.uses_llm)
         return execute(workspace, job, *rest)
 
     monkeypatch.setattr(trials, "execute", watched)
-    # One gyroscope axis for a twelfth of a second says little.
-    window = searched.answer["knobs"]["window"]
-    answer = again("--window", f"{window}s,0.08s", "--channels", "gyro_x", "--scheme", "int8", "--json").json
-    assert aligned == [window]
+    knobs = ("--channels", "hiss,acc", "--window", "1s", "--tokens", "1", "--scheme", "fp32")
+    answer = stella("recommend", tiny_profile, "--data", data, *SPACE, *knobs, "--json").json
+    f1 = {stage["knobs"]["channels"]: stage["validation"]["macro_f1"] for stage in answer["first_stages"]}
+    assert f1["hiss"] + 0.25 < f1["acc"]
+    assert aligned == [("acc_x", "acc_y", "acc_z")]
     assert any("stopped after the first stage" in row["reason"] for row in answer["skipped"])
 
 

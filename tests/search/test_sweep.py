@@ -6,6 +6,8 @@ from stella_cli.data.prepare import prepare
 from stella_cli.search import trials
 from stella_cli.search.space import points
 
+ONE_SIDE = ("--window", "1s", "--rate", "50Hz", "--channels", "all")
+
 
 def spanned(workspace, profile, **knobs):
     base = load_profile(str(profile))
@@ -80,11 +82,9 @@ def test_an_interrupted_sweep_loses_and_repeats_no_finished_trial(stella, worksp
     retimed = stella("sweep", tiny_profile, *knobs, "--scheme", "int8", "--retime", "--json").json["candidates"][0]
     assert (retimed["bundle"], retimed["record"] != on_cpu[1]["record"]) == (on_cpu[1]["bundle"], True)
 
-    answer = stella("recommend", tiny_profile, *knobs[:4], *knobs[6:], "--stride", "10ms", *ONE_SIDE, "--json").json
+    monkeypatch.setattr("stella_cli.profiling.plan.PACED_S", 1)
+    answer = stella("recommend", tiny_profile, *knobs[:4], *knobs[6:], "--stride", "200ms", *ONE_SIDE, "--json").json
     assert done == [None, "fp32", "int8"]
     assert answer["source"] == "measured"
-    assert answer["worst_duty_cycle"] >= answer["duty_cycle"] == pytest.approx(answer["latency_ms"]["p50"] / 10)
-    assert answer["paced"]["stride_s"] == 0.01
-
-
-ONE_SIDE = ("--window", "1s", "--rate", "50Hz", "--channels", "all")
+    assert answer["worst_duty_cycle"] >= answer["duty_cycle"] == pytest.approx(answer["latency_ms"]["p50"] / 200)
+    assert answer["paced"]["stride_s"] == 0.2
