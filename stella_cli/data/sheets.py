@@ -1,9 +1,14 @@
 """Tables of text that people open in a spreadsheet and save again."""
 
 import csv
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import functools
+import gc
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from stella_cli.data.source import Member
 from stella_cli.runtime.channels import plain
@@ -11,9 +16,54 @@ from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import HEAD_LINES
 from stella_cli.runtime.output import as_text
 
+Value = TypeVar("Value")
 MOST_ROWS = 5_000_000
 MOST_BYTES = 2 * 10**9
-_GUARD = re.compile(r"^'(?=[-=+@])")  # what `as_text` puts before a formula
+_GUARDED = ("'-", "'=", "'+", "'@")  # `as_text` puts the apostrophe before a formula
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Kept by column, so that a large one can be checked a distinct cell at a time."""
+
+    path: Path
+    columns: dict[str, list[str]]
+    places: Sequence[object]  # of each row: a line's number, or a video's name
+    unit: str = "Line"
+
+    def __iter__(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """Each row's place, for messages, and its cells."""
+        for row, cells in enumerate(zip(*self.columns.values(), strict=True)):
+            yield self.where(row), dict(zip(self.columns, cells, strict=True))
+
+    def where(self, row: int) -> str:
+        return f"{self.unit} {self.places[row]} of {self.path}"
+
+    def only(self, kept: list[bool]) -> "Sheet":
+        if all(kept):
+            return self
+        columns = {name: list(compress(cells, kept)) for name, cells in self.columns.items()}
+        return Sheet(self.path, columns, list(compress(self.places, kept)), self.unit)
+
+    def parsed(self, column: str, parse: Callable[[str], Value]) -> list[Value]:
+        """`parse` is called once for each distinct cell. Its refusal is given the place of the first such row."""
+        cells, values = self.columns[column], {}
+        for cell in dict.fromkeys(cells):
+            try:
+                values[cell] = parse(cell)
+            except InputError as error:
+                raise InputError(f"{self.where(cells.index(cell))}: {error.cause}", error.next_step) from None
+        return list(map(values.__getitem__, cells))
+
+
+@contextmanager
+def without_collector() -> Iterator[None]:
+    """Millions of rows hold no cycles, and Python's search for some would take a third of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def require_file(path: Path) -> None:
@@ -29,36 +79,47 @@ def tidy(text: str) -> str:
     return text if text.isprintable() else " ".join("".join(filter(str.isprintable, text)).split())
 
 
-def read_sheet(
-    path: Path, columns: Mapping[str, Sequence[str]], required: Collection[str]
-) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each filled row's place, for messages, and its cells. `columns` gives each column's other names."""
+def read_sheet(path: Path, columns: Mapping[str, Sequence[str]], required: Collection[str]) -> Sheet:
+    """The rows that have something in these columns. `columns` gives each one's other names."""
     require_file(path)
     lines = Member(PurePosixPath(path), 0, lambda: path.open("rb")).head(MOST_ROWS + 1)
     if len(lines) > MOST_ROWS:
         raise InputError(f"{path} has more than {MOST_ROWS:,} rows.", "Keep only the videos that you need.")
     skipped, separator, header, places = _header(path, lines, columns, required)
-    if not lines[-1].endswith("\n"):
-        lines[-1] += "\n"
-    # A quote that is never closed would swallow this last line too.
-    rows = csv.reader([*lines[skipped:], "\0"], delimiter=separator, skipinitialspace=True)
-    where, end = f"Line {skipped + 1} of {path}", skipped
+    rows = _rows(path, lines, skipped, separator, header)
+    cells = {name: _cleaned([row[place] for row in rows.values()]) for name, place in places.items()}
+    sheet = Sheet(path, {name: cells.get(name, [""] * len(rows)) for name in columns}, list(rows))
+    return sheet.only(list(map(any, zip(*cells.values(), strict=True))))
+
+
+def _rows(path: Path, lines: list[str], skipped: int, separator: str, header: list[str]) -> dict[int, list[str]]:
+    """By the line that each begins on, and none shorter than the header."""
+    # A quote that is never closed would swallow the last, added line too.
+    reader = csv.reader([*lines[skipped:], "\n", "\0"], delimiter=separator, skipinitialspace=True)
+    rows, width, end = {}, len(header), skipped
     try:
-        for row in rows:
-            where, spans, end = f"Line {end + 1} of {path}", skipped + rows.line_num - end, skipped + rows.line_num
-            if spans > 1 and (end > len(lines) or _swallows_rows(row, separator, len(header))):
+        for row in reader:
+            first, last = end + 1, skipped + reader.line_num
+            if last > first and (last > len(lines) or _swallows_rows(row, separator, width)):
                 raise csv.Error("a quote is never closed")
-            if end > len(lines) or row == header:
-                continue
-            if "".join(row[len(header) :]).strip():
+            if len(row) > width and "".join(row[width:]).strip():
                 raise InputError(
-                    f"{where} has more cells than its header.", f"Put quotes around text that holds {separator!r}."
+                    f"Line {first} of {path} has more cells than its header.",
+                    f"Put quotes around text that holds {separator!r}.",
                 )
-            cells = {name: _GUARD.sub("", tidy(row[place])) for name, place in places.items() if place < len(row)}
-            if any(cells.values()):
-                yield where, dict.fromkeys(columns, "") | cells
+            if last <= len(lines) and row != header:
+                rows[first] = row if len(row) >= width else row + [""] * width
+            end = last
     except csv.Error as error:
-        raise InputError(f"{where} cannot be read: {error}.", "Correct it, or save the sheet as CSV again.") from error
+        raise InputError(
+            f"Line {end + 1} of {path} cannot be read: {error}.", "Correct it, or save the sheet as CSV again."
+        ) from error
+    return rows
+
+
+def _cleaned(cells: list[str]) -> list[str]:
+    clean = {cell: text[1:] if (text := tidy(cell)).startswith(_GUARDED) else text for cell in set(cells)}
+    return list(map(clean.__getitem__, cells))
 
 
 def _swallows_rows(row: list[str], separator: str, width: int) -> bool:
@@ -98,7 +159,8 @@ def write_sheet(
     encoding: str = "utf-8-sig",
 ) -> None:
     """Excel takes a file for UTF-8 only if it begins with the byte order mark."""
+    guarded = functools.cache(as_text)
     with path.open("w", encoding=encoding, newline="") as file:
         writer = csv.writer(file, delimiter=separator)
         writer.writerow(header)
-        writer.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+        writer.writerows([guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import cohen_kappa_score
 
 from stella_cli.analysis.labels.narrations import read_narrations
 from stella_cli.analysis.labels.quality import agreement
 from stella_cli.analysis.labels.review import square_root_quotas
+from stella_cli.analysis.labels.similarity import most_alike, trigram_vectors
 from stella_cli.config.profile import load_profile
 from stella_cli.data.prepare import prepare
 from stella_cli.data.sheets import read_sheet, tidy, write_sheet
@@ -132,7 +134,7 @@ def test_a_row_in_doubt_is_named_and_nothing_is_written(stella, reviewed, tmp_pa
     [
         ('v,1,"cuts a rope,Search\nv,2,waits,Search\n', "a quote is never closed"),
         ("v,1,cuts, then waits,Search\n", "more cells than its header"),
-        ("v,soon,waits,Search\n", "has the time 'soon'"),
+        ("v,soon,waits,Search\n", "'soon' is not a time"),
         ('v,999,waits,Search\nv,"1,204",waits,Search\n', "decimals or thousands"),
         ("", "holds no narrations"),
     ],
@@ -186,6 +188,20 @@ def test_any_text_comes_back_from_a_sheet(tmp_path_factory, text, separator):
     path, text = tmp_path_factory.getbasetemp() / "sheet.csv", tidy(text).lstrip("'")
     write_sheet(path, ("item", "text"), [("n1", text)], separator)
     assert [cells["text"] for _, cells in read_sheet(path, {"item": (), "text": ()}, ["item"])] == [text]
+
+
+@pytest.mark.parametrize("least", [0.5, 0.8, 0.95])
+def test_near_duplicates_are_those_of_a_full_search_with_scikit_learn(least):
+    words = [*" ".join(CLASS_OF).split(), "x", "\u00e9t\u00e9", "aaaaa"]
+    draws = np.random.default_rng(0).zipf(1.4, (900, 4)) % len(words)
+    wordings = sorted({" ".join(words[word] for word in row[: 1 + number % 4]) for number, row in enumerate(draws)})
+    members, sources = list(range(len(wordings))), list(range(0, len(wordings), 3))
+    theirs = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3)).fit_transform(wordings)
+    cosines = (theirs @ theirs.T).toarray() - np.eye(len(wordings))
+    best = cosines[:, sources].max(axis=1)
+    found = dict(most_alike(trigram_vectors(wordings), members, sources, least))
+    assert len(found) > 50 and list(found) == np.flatnonzero(best >= least).tolist()
+    np.testing.assert_allclose(cosines[list(found), list(found.values())], best[list(found)], atol=1e-5)
 
 
 def test_kappa_is_cohens():

@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stella_cli.analysis.labels import quality
 from stella_cli.analysis.labels.narrations import MODEL_LABELLED, Narration, read_proposals
 from stella_cli.analysis.labels.outputs import Outputs
 from stella_cli.analysis.labels.review import items_of, read_verdicts
 from stella_cli.analysis.labels.taxonomy import Taxonomy
 from stella_cli.analysis.labels.tiers import Decision, decide, nearest_reviewed
-from stella_cli.data.sheets import write_sheet
+from stella_cli.data.sheets import without_collector, write_sheet
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import Workspace, key_of
 
 REVIEWED, PROPAGATED = "reviewed", "propagated"
+_SOURCES = (REVIEWED, PROPAGATED, MODEL_LABELLED)
 _HEADER = (
     *("video_uid", "timestamp_sec", "narration_text", "scenario", "action"),
     *("source", "confidence", "tier", "action_id"),
@@ -25,6 +28,7 @@ _FILES = {"train": "train.csv", "validation": "val.csv", "test": "test.csv"}
 _DEAL = (["train", "test", "validation", *["train"] * 4] * 3)[:20]
 
 
+@without_collector()
 def merge(
     workspace: Workspace,
     source: Path,
@@ -35,26 +39,18 @@ def merge(
     unreviewed_weight: float = 0.0,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    proposals = read_proposals(source, taxonomy)
-    items = items_of(proposals)
+    items = items_of(read_proposals(source, taxonomy))
     verdicts = read_verdicts(sheets, items, taxonomy)
     decisions = decide(verdicts, items, taxonomy)
     nearest = nearest_reviewed(items, set(decisions), similarity)
 
-    labelled: list[tuple[Narration, Decision, str]] = []
-    for item, alike in items.items():
-        if decision := decisions.get(item) or decisions.get(nearest.get(item, "")):
-            sources = [REVIEWED if item in decisions else PROPAGATED] + [PROPAGATED] * (len(alike) - 1)
-        else:
-            decision, sources = Decision(alike[0].proposed, 0, unreviewed_weight), [MODEL_LABELLED] * len(alike)
-        if decision.label and decision.weight:
-            labelled += [(narration, decision, origin) for narration, origin in zip(alike, sources, strict=True)]
+    proposals, outcomes = _outcomes(items, decisions, nearest, unreviewed_weight)
+    labelled = [(narration, *outcome) for narration, outcome in zip(proposals, outcomes, strict=True) if outcome]
     if not labelled:
         raise InputError(
             "No narration has an accepted or corrected label.",
             "Fill in a sheet's verdict column and give that sheet, or keep the model's labels with --unreviewed 0.5.",
         )
-    labelled.sort(key=lambda row: (row[0].video, row[0].time_s))
 
     scenarios = _scenarios(proposals)
     parts = _parts(proposals, scenarios, source)
@@ -73,9 +69,9 @@ def merge(
     with outputs.writing(scenario_table) as draft:
         write_sheet(draft, ("video_uid", "scenario"), sorted(scenarios.items()), encoding="utf-8")
 
-    def covered(*sources: str) -> dict[str, float]:
-        return quality.coverage([narration for narration, _, origin in labelled if origin in sources], proposals)
-
+    origins = [outcome and outcome[1] for outcome in outcomes]
+    stages = {REVIEWED: _SOURCES[:1], PROPAGATED: _SOURCES[:2], "all": _SOURCES}
+    covered = {stage: [origin in sources for origin in origins] for stage, sources in stages.items()}
     tiers, classes = Counter(own.tier for own in decisions.values()), Counter(own.label for _, own, _ in labelled)
     sizes = Counter(parts[narration.video] for narration, _, _ in labelled)
     return {
@@ -84,17 +80,35 @@ def merge(
         "narrations": len(proposals),
         "reviewed": len(decisions),
         "rows": len(labelled),
-        "sources": dict.fromkeys((REVIEWED, PROPAGATED, MODEL_LABELLED), 0) | Counter(row[2] for row in labelled),
+        "sources": {source: origins.count(source) for source in _SOURCES},
         "tiers": {str(tier): tiers[tier] for tier in (1, 2, 3, 4)},
         "per_class": {name: classes[name] for name in taxonomy.names},
         "agreement": quality.agreements(items, verdicts, decisions, nearest, taxonomy),
         "conflicts": quality.conflicts(items, verdicts, taxonomy),
-        "coverage": {
-            REVIEWED: covered(REVIEWED),
-            PROPAGATED: covered(REVIEWED, PROPAGATED),
-            "all": covered(REVIEWED, PROPAGATED, MODEL_LABELLED),
-        },
+        "coverage": quality.coverage(proposals, covered),
     }
+
+
+def _outcomes(
+    items: dict[str, list[Narration]], decisions: dict[str, Decision], nearest: dict[str, str], unreviewed_weight: float
+) -> tuple[list[Narration], list[tuple[Decision, str] | None]]:
+    """The narrations in order of video and time, and for each that gets a label, the decision and its source."""
+    narrations: list[Narration] = []
+    outcomes: list[tuple[Decision, str] | None] = []
+    for item, alike in items.items():
+        decision, first, rest = decisions.get(item) or decisions.get(nearest.get(item, "")), PROPAGATED, PROPAGATED
+        if item in decisions:
+            first = REVIEWED
+        elif not decision and unreviewed_weight:
+            decision, first, rest = Decision(alike[0].proposed, 0, unreviewed_weight), MODEL_LABELLED, MODEL_LABELLED
+        narrations += alike
+        if decision and decision.label:
+            outcomes += [(decision, first), *[(decision, rest)] * (len(alike) - 1)]
+        else:
+            outcomes += [None] * len(alike)
+    videos = {video: number for number, video in enumerate(sorted({narration.video for narration in narrations}))}
+    order = np.lexsort(([n.time_s for n in narrations], [videos[n.video] for n in narrations])).tolist()
+    return [narrations[row] for row in order], [outcomes[row] for row in order]
 
 
 def _scenarios(proposals: list[Narration]) -> dict[str, str]:

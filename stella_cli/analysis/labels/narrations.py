@@ -1,21 +1,20 @@
 """Narrations: what someone did at a moment of a recording, in words; and a model's proposals for them."""
 
 import functools
+import hashlib
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from stella_cli.analysis.labels.taxonomy import Taxonomy
 from stella_cli.data.recording import part_named
-from stella_cli.data.sheets import read_sheet, require_file, tidy, write_sheet
+from stella_cli.data.sheets import Sheet, read_sheet, require_file, tidy, write_sheet
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import Layout
-from stella_cli.workspace import key_of
 
 MODEL_LABELLED = "model-labelled"
 LONGEST_NARRATION = 2000
@@ -37,8 +36,7 @@ _ARTICLES = {"a", "an", "the"}
 _SUBJECTS = {"i", "he", "she", "they", "person", "wearer", "user", "participant", "man", "woman"}
 
 
-@dataclass(frozen=True, slots=True)
-class Narration:
+class Narration(NamedTuple):
     video: str
     time_s: float
     text: str
@@ -65,7 +63,7 @@ def untagged(text: str) -> str:
 def wording(text: str) -> str:
     """Lower case, with no tags, articles or closing punctuation."""
     words = unicodedata.normalize("NFKC", untagged(text)).casefold().rstrip(" .,;:!?\u3002").split()
-    return " ".join(word for word in words if word not in _ARTICLES) or text
+    return " ".join([word for word in words if word not in _ARTICLES]) or text
 
 
 def verb(wording: str) -> str:
@@ -74,22 +72,18 @@ def verb(wording: str) -> str:
 
 @functools.cache
 def _item(wording: str, proposed: str) -> str:
-    return f"n{key_of(wording, proposed)}"  # the letter keeps a spreadsheet from taking it for a number
+    digest = hashlib.sha256(f"{wording}\n{proposed}".encode()).hexdigest()
+    return f"n{digest[:12]}"  # the letter keeps a spreadsheet from taking it for a number
 
 
 def read_narrations(path: Path) -> list[Narration]:
     """From a table, or from Ego4D's narration.json."""
-    rows = _ego4d_rows(path) if path.suffix.lower() == ".json" else read_sheet(path, _COLUMNS, _REQUIRED)
-    return _narrations(rows, path)
+    return _narrations(_ego4d_sheet(path) if path.suffix.lower() == ".json" else read_sheet(path, _COLUMNS, _REQUIRED))
 
 
 def read_proposals(path: Path, taxonomy: Taxonomy) -> list[Narration]:
-    rows = read_sheet(path, _COLUMNS | dict.fromkeys(_PROPOSAL_COLUMNS[:2], ()), (*_REQUIRED, "proposed_action"))
-    named = (
-        (where, cells | {"proposed_action": taxonomy.required(cells["proposed_action"], where)})
-        for where, cells in rows
-    )
-    return _narrations(named, path)
+    sheet = read_sheet(path, _COLUMNS | dict.fromkeys(_PROPOSAL_COLUMNS[:2], ()), (*_REQUIRED, "proposed_action"))
+    return _narrations(sheet, taxonomy)
 
 
 def write_proposals(path: Path, proposals: list[Narration], model: str) -> None:
@@ -101,34 +95,44 @@ def write_proposals(path: Path, proposals: list[Narration], model: str) -> None:
     write_sheet(path, (*_COLUMNS, *_PROPOSAL_COLUMNS), rows)
 
 
-def _narrations(rows: Iterable[tuple[str, dict[str, str]]], path: Path) -> list[Narration]:
-    filled = [(where, cells) for where, cells in rows if cells["narration_text"]]
-    own = [(where, cells) for where, cells in filled if not _SOMEONE_ELSE.match(cells["narration_text"])]
-    if len(own) < len(filled):
-        log.info("Left out %d narrations tagged #O, which are not about the wearer.", len(filled) - len(own))
-    if not own:
-        raise InputError(f"{path} holds no narrations.", f"Give a row for each: {', '.join(_REQUIRED)}.")
-    grouping = _thousands_mark({cells["timestamp_sec"] for _, cells in own}, path)
-    return list(dict.fromkeys(_narration(where, cells, grouping) for where, cells in own))
+def _narrations(sheet: Sheet, taxonomy: Taxonomy | None = None) -> list[Narration]:
+    """With a taxonomy, the sheet holds proposals."""
+    filled = sheet.only(list(map(bool, sheet.columns["narration_text"])))
+    own = filled.only([not _SOMEONE_ELSE.match(text) for text in filled.columns["narration_text"]])
+    if others := len(filled.places) - len(own.places):
+        log.info("Left out %d narrations tagged #O, which are not about the wearer.", others)
+    if not own.places:
+        raise InputError(f"{sheet.path} holds no narrations.", f"Give a row for each: {', '.join(_REQUIRED)}.")
+    grouping = _thousands_mark(set(own.columns["timestamp_sec"]), sheet.path)
+    columns = [
+        own.parsed("video_uid", _video),
+        own.parsed("timestamp_sec", functools.partial(_seconds, re.compile(rf"(?<=\d)[ {grouping}](?=\d{{3}}\b)"))),
+        own.parsed("narration_text", _text),
+        own.parsed("scenario", _text),
+        own.parsed("split", _part),
+        *([own.parsed("proposed_action", taxonomy.required), own.columns["reasoning"]] if taxonomy else []),
+    ]
+    return list(dict.fromkeys(map(Narration, *columns)))
 
 
-def _narration(where: str, cells: dict[str, str], grouping: str) -> Narration:
-    video, text, scenario, split = (
-        cells["video_uid"],
-        cells["narration_text"],
-        cells["scenario"],
-        cells["split"],
-    )
-    if "\ufffd" in video + text + scenario:
-        raise InputError(f"{where} is not UTF-8 text.", 'Save the file as "CSV UTF-8".')
-    if not video:
-        raise InputError(f"{where} names no video.", "Fill in video_uid on every row: the recording's file name.")
-    if len(text) + len(scenario) > LONGEST_NARRATION:
-        raise InputError(f"{where} has more than {LONGEST_NARRATION:,} characters.", "Give one action per row.")
-    if split and not part_named(split):
-        raise InputError(f"{where} has the split {split[:40]!r}.", "Write train, val or test, or leave it empty.")
-    time_s, part = _seconds(cells["timestamp_sec"], grouping, where), part_named(split)
-    return Narration(video, time_s, text, scenario, part, cells.get("proposed_action", ""), cells.get("reasoning", ""))
+def _text(cell: str) -> str:
+    if "\ufffd" in cell:
+        raise InputError("this is not UTF-8 text.", 'Save the file as "CSV UTF-8".')
+    if len(cell) > LONGEST_NARRATION:
+        raise InputError(f"a cell has more than {LONGEST_NARRATION:,} characters.", "Give one action per row.")
+    return cell
+
+
+def _video(cell: str) -> str:
+    if not cell:
+        raise InputError("no video is named.", "Fill in video_uid on every row: the recording's file name.")
+    return _text(cell)
+
+
+def _part(cell: str) -> str:
+    if cell and not part_named(cell):
+        raise InputError(f"{cell[:40]!r} is not a split.", "Write train, val or test, or leave it empty.")
+    return part_named(cell)
 
 
 def _thousands_mark(times: set[str], path: Path) -> str:
@@ -145,25 +149,30 @@ def _thousands_mark(times: set[str], path: Path) -> str:
     return " "
 
 
-def _seconds(text: str, grouping: str, where: str) -> float:
+def _seconds(grouping: re.Pattern[str], text: str) -> float:
     """Seconds, or a video player's m:ss or h:mm:ss."""
-    fields = re.sub(rf"(?<=\d)[ {grouping}](?=\d{{3}}\b)", "", unicodedata.normalize("NFKC", text)).split(":")
-    seconds = sum(_NUMBERS.number(field) * 60**place for place, field in enumerate(reversed(fields[-3:])))
+    fields = grouping.sub("", unicodedata.normalize("NFKC", text)).split(":")
+    seconds = 0.0
+    for field in fields:
+        seconds = 60 * seconds + _NUMBERS.number(field)
     if len(fields) > 3 or not math.isfinite(seconds):
-        raise InputError(f"{where} has the time {text[:40]!r}.", "Give seconds from the start, as in 75.5 or 1:15.5.")
+        raise InputError(f"{text[:40]!r} is not a time.", "Give seconds from the start, as in 75.5 or 1:15.5.")
     return seconds
 
 
-def _ego4d_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+def _ego4d_sheet(path: Path) -> Sheet:
     require_file(path)
     try:
-        for video, passes in json.loads(path.read_bytes()).items():
-            for name in ("narration_pass_1", "narration_pass_2"):
-                for entry in passes.get(name, {}).get("narrations", ()):
-                    cells = {"video_uid": tidy(video)} | {key: tidy(str(entry[key])) for key in _REQUIRED[1:]}
-                    yield f"Video {video[:80]} in {path}", dict.fromkeys(_COLUMNS, "") | cells
+        entries = [
+            {**entry, "video_uid": video}
+            for video, passes in json.loads(path.read_bytes()).items()
+            for name in ("narration_pass_1", "narration_pass_2")
+            for entry in passes.get(name, {}).get("narrations", ())
+        ]
+        columns = {name: [tidy(str(entry[name])) for entry in entries] for name in _REQUIRED}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"{path} is not laid out like Ego4D's narration.json ({error!r:.200}).",
             "Give that file, or a CSV with video_uid, timestamp_sec and narration_text.",
         ) from error
+    return Sheet(path, dict.fromkeys(_COLUMNS, [""] * len(entries)) | columns, columns["video_uid"], "Video")

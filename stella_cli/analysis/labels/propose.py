@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -57,7 +56,7 @@ def propose(
         if waiting:
             answers |= _ask(labeller, {key: asked[key] for key in waiting}, journal, len(waiting) < len(asked))
     proposals = [
-        replace(narration, proposed=answers[key].label, reasoning=answers[key].reasoning)
+        narration._replace(proposed=answers[key].label, reasoning=answers[key].reasoning)
         for key, narration in zip(keys, narrations, strict=True)
     ]
     with outputs.writing(out) as draft:

@@ -65,19 +65,19 @@ def conflicts(
     }
 
 
-def coverage(labelled: list[Narration], everything: list[Narration]) -> dict[str, float]:
-    """Shares of the narrations, and of the time from each video's first narration to its last."""
-    narrated_s = sum(times[-1] - times[0] + LABEL_S for times in _times_by_video(everything))
-    labelled_s = sum(np.minimum(np.diff(times), LABEL_S).sum() + LABEL_S for times in _times_by_video(labelled))
+def coverage(narrations: list[Narration], selections: dict[str, list[bool]]) -> dict[str, dict[str, float]]:
+    """Each selection's share of the narrations, which are in order of video and time, and of the time from each
+    video's first narration to its last."""
+    times = np.array([narration.time_s for narration in narrations])
+    videos = np.cumsum([False, *(a.video != b.video for a, b in itertools.pairwise(narrations))])
+
+    def seconds(chosen: np.ndarray, longest_step_s: float) -> float:
+        begins = np.diff(videos[chosen], prepend=-1) > 0
+        return float(np.where(begins, LABEL_S, np.diff(times[chosen], prepend=0).clip(max=longest_step_s)).sum())
+
+    narrated_s = seconds(np.arange(len(times)), np.inf)
+    rows = {name: np.flatnonzero(chosen) for name, chosen in selections.items()}
     return {
-        "rows": len(labelled),
-        "narrations": len(labelled) / len(everything),
-        "time": float(labelled_s / narrated_s),
+        name: {"rows": len(own), "narrations": len(own) / len(times), "time": seconds(own, LABEL_S) / narrated_s}
+        for name, own in rows.items()
     }
-
-
-def _times_by_video(narrations: list[Narration]) -> Iterable[list[float]]:
-    times: dict[str, list[float]] = {}
-    for narration in narrations:
-        times.setdefault(narration.video, []).append(narration.time_s)
-    return map(sorted, times.values())

@@ -1,6 +1,5 @@
 """The review sheet (section 3.2): drawing it, and reading its verdicts back."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 from stella_cli.analysis.labels.narrations import MODEL_LABELLED, Narration, read_proposals
 from stella_cli.analysis.labels.outputs import Outputs
 from stella_cli.analysis.labels.taxonomy import Taxonomy
-from stella_cli.data.sheets import read_sheet, write_sheet
+from stella_cli.data.sheets import read_sheet, without_collector, write_sheet
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import Workspace, file_sha256
@@ -57,6 +56,7 @@ def square_root_quotas(sizes: Sequence[int], total: int) -> list[int]:
     return np.bincount(owners[np.argsort(-claims, kind="stable")[:total]], minlength=len(sizes)).tolist()
 
 
+@without_collector()
 def sample(
     workspace: Workspace,
     source: Path,
@@ -73,9 +73,8 @@ def sample(
     done = read_verdicts(reviewed, items, taxonomy)
     outputs = Outputs.claim(workspace, [out], [source, *reviewed], overwrite)
     classes: dict[str, list[list[Narration]]] = {name: [] for name in (*taxonomy.names, "")}
-    for item, alike in sorted(items.items()):
-        if item not in done:
-            classes[alike[0].proposed].append(alike)
+    for item in sorted(items.keys() - done.keys()):
+        classes[items[item][0].proposed].append(items[item])
     if not any(classes.values()):
         raise InputError("Every narration has a verdict already.", "Run `stella labels merge`.")
 
@@ -113,13 +112,13 @@ def read_verdicts(
 ) -> dict[str, list[Verdict]]:
     """Every verdict on each item. A row with nothing filled in has not been reviewed."""
     verdicts: dict[str, list[Verdict]] = {}
-    seen = Counter[str]()
+    seen = set()
     for sheet in sheets:
-        rows = list(read_sheet(sheet, _COLUMNS, ("item", "verdict")))
-        seen[digest := file_sha256(sheet)] += 1
-        if seen[digest] > 1:
+        rows = read_sheet(sheet, _COLUMNS, ("item", "verdict"))
+        if (digest := file_sha256(sheet)) in seen:
             log.warning("%s is the same as an earlier sheet, so it counts once.", sheet)
             continue
+        seen.add(digest)
         for where, cells in rows:
             item = cells["item"].lower()
             if item in items:

@@ -46,11 +46,11 @@ class Taxonomy(Strict):
     def find(self, text: str) -> str | None:
         return self._spellings.get(same_text(text))
 
-    def required(self, text: str, where: str) -> str:
+    def required(self, text: str, where: str = "") -> str:
         """The class that a cell names; "" for an empty cell."""
         if text and not self.find(text):
             raise InputError(
-                f"{where}: {text[:80]!r} is not a class. The classes are {', '.join(self.names)}.",
+                f"{where and where + ': '}{text[:80]!r} is not a class. The classes are {', '.join(self.names)}.",
                 "Correct it and save as UTF-8, or give the taxonomy that it belongs to with --taxonomy.",
             )
         return self.find(text) or ""

@@ -3,15 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
-import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
-
 from stella_cli.analysis.labels.narrations import Narration, verb
 from stella_cli.analysis.labels.review import Verdict
+from stella_cli.analysis.labels.similarity import most_alike, trigram_vectors
 from stella_cli.analysis.labels.taxonomy import Taxonomy
 
 _AMBIGUOUS_FROM = 3  # classes that reviewers have put one verb in
-_CELLS_AT_ONCE = 4_000_000
 # Small words that turn a narration round, however alike the rest is.
 _TURNING_WORDS = frozenset(("not", "no", "never", "without", "up", "down", "for", "at", "around", "off", "out", "back"))
 
@@ -59,24 +56,15 @@ def nearest_reviewed(items: dict[str, list[Narration]], reviewed: set[str], simi
     if similarity >= 1 or not reviewed:
         return {}
     names = sorted(items)
-    firsts = [items[name][0] for name in names]
-    vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3), dtype=np.float32).fit_transform(
-        narration.wording for narration in firsts
-    )
+    wordings = [items[name][0].wording for name in names]
+    vectors = trigram_vectors(wordings)
     families: dict[object, list[int]] = {}
-    for number, narration in enumerate(firsts):
-        family = narration.proposed, verb(narration.wording), _TURNING_WORDS.intersection(narration.wording.split())
+    for number, (name, wording) in enumerate(zip(names, wordings, strict=True)):
+        family = items[name][0].proposed, verb(wording), _TURNING_WORDS.intersection(wording.split())
         families.setdefault(family, []).append(number)
     nearest: dict[str, str] = {}
     for members in families.values():
-        sources = np.array([number for number in members if names[number] in reviewed])
-        if not len(sources) or len(members) == 1:
-            continue
-        known, size = vectors[sources].T.tocsr(), _CELLS_AT_ONCE // len(sources) + 1
-        for batch in np.split(np.array(members), range(size, len(members), size)):
-            cosines = (vectors[batch] @ known).toarray() * (batch[:, None] != sources)
-            close = cosines.max(1) >= similarity
-            nearest |= {
-                names[a]: names[b] for a, b in zip(batch[close], sources[cosines.argmax(1)[close]], strict=True)
-            }
+        sources = [number for number in members if names[number] in reviewed]
+        if sources and len(members) > 1:
+            nearest |= {names[a]: names[b] for a, b in most_alike(vectors, members, sources, similarity)}
     return nearest
