@@ -48,6 +48,7 @@ class Prepared:
     test: Windows  # half-overlapping
     fingerprint: str  # changes whenever the content of any split does
     held_out: str  # says in words what validation and test hold, for reports
+    recorded_hz: float | None = None  # the usual rate of the training recordings, before resampling
 
 
 def with_data_options(
@@ -85,7 +86,9 @@ def prepare(profile: Profile, workspace: Workspace) -> Prepared:
         log.info("One label's recordings last %g s at most, so that is the window.", length / corpus.rate_hz)
     if _is_other_data(profile, corpus):
         log.warning("These are not the %s recordings, so that profile's split does not apply.", profile.data.reader)
-    parts = split(corpus, _usable(corpus, length, share), _split_spec(profile, corpus), length)
+    usable = _usable(corpus, length, share)
+    _report_unusable(corpus, usable, length)
+    parts = split(corpus, usable, _split_spec(profile, corpus), length)
     train = cut(corpus, parts.train, length, max(1, length // _CROPS_PER_WINDOW), share)
     validation, test = (cut(corpus, bouts, length, length // 2, share) for bouts in (parts.validation, parts.test))
     labels = [corpus.labels[label] for label in np.flatnonzero(np.bincount(train.labels))]
@@ -116,9 +119,10 @@ def prepare(profile: Profile, workspace: Workspace) -> Prepared:
     )
     digests = [_digest(windows) for windows in (train, validation, test)]
     content = [corpus.digest, [recording.subject for recording in corpus.recordings]]
-    return Prepared(
-        signature, train, validation, test, key_of(signature.model_dump(), content, digests), parts.held_out
-    )
+    fingerprint = key_of(signature.model_dump(), content, digests)
+    origins = [corpus.recordings[number] for number in np.unique(parts.train.recordings)]
+    recorded_hz = usual_rate((origin.rate_hz, origin.rows) for origin in origins)
+    return Prepared(signature, train, validation, test, fingerprint, parts.held_out, recorded_hz)
 
 
 def corpus_of(profile: Profile, workspace: Workspace) -> Corpus:
@@ -208,7 +212,7 @@ def _usable(corpus: Corpus, length: int, labelled_share: float) -> Bouts:
     seconds = length / corpus.rate_hz
     if length < _FEWEST_WINDOW_SAMPLES:
         raise InputError(
-            f"A window would hold {length} samples at {corpus.rate_hz:g} Hz; it needs {_FEWEST_WINDOW_SAMPLES}.",
+            f"A window needs {_FEWEST_WINDOW_SAMPLES} samples; at {corpus.rate_hz:g} Hz it would have {length}.",
             "Lengthen --window, or check the rate with `stella data inspect`.",
         )
     if (corpus.bouts.labels == UNLABELLED).all():
@@ -227,6 +231,15 @@ def _usable(corpus: Corpus, length: int, labelled_share: float) -> Bouts:
         )
     usable = np.intersect1d(bouts.recordings[first[sizes >= length]], bouts.recordings[bouts.labels != UNLABELLED])
     return corpus.bouts[np.isin(corpus.bouts.recordings, usable)]
+
+
+def _report_unusable(corpus: Corpus, usable: Bouts, length: int) -> None:
+    if len(others := np.setdiff1d(corpus.bouts.recordings, usable.recordings)):
+        log.warning(
+            "Left out %d of %d recordings, which have no labelled %g s without a gap: %s.",
+            *(len(others), len(corpus.recordings), length / corpus.rate_hz),
+            names.listed([corpus.recordings[number].name for number in others], 3),
+        )
 
 
 def _is_other_data(profile: Profile, corpus: Corpus) -> bool:

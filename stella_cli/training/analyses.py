@@ -15,6 +15,7 @@ from stella_cli.progress import log
 from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.evaluation import graph_outputs, names_a_run
+from stella_cli.training.personal.wearer import population_of
 from stella_cli.training.runs import Run, find_run, run_behind
 from stella_cli.workspace import Workspace, key_of, read_json
 
@@ -44,6 +45,9 @@ def analyze_model(workspace: Workspace, reference: str | None, permutations: int
             "The bundle's run is not in this workspace, and only it knows the training data.",
             "Give the workspace that made it with --workspace, or analyze recordings alone with --data.",
         )
+    if run.is_personal:  # it holds one wearer's windows, and not the recordings that they came from
+        run, bundle = population_of(workspace, run), None
+        log.info("That model is personal, so this analyzes its population run, %s.", run.id)
     return _stored(workspace, run.profile, run.data(workspace), run, bundle, permutations, seed)
 
 

@@ -64,6 +64,14 @@ def modes(folder):
     return {stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())}
 
 
+def test_an_analysis_of_a_personal_run_is_that_of_its_population(stella, population, tmp_path):
+    parent = population("linear")
+    wearer(tmp_path / "me.csv", subject="s07")
+    personal = stella("personalize", "--data", tmp_path / "me.csv", "--subject", "7", "--quick", "--json").json
+    result = stella("analyze", personal["run"], "--json").json
+    assert (result["model"]["run"], result["subjects"]) == (parent.name, list("1234"))
+
+
 def test_a_personal_run_is_better_private_and_ships_like_any_other(stella, workspace, population, tmp_path):
     parent = population()
     untouched = contents(parent)

@@ -105,7 +105,8 @@ class Session:
             train = packed(train, self._some(self.others.train, self.unrecorded, _CHECKED_WINDOWS))
             validation = packed(validation, self._some(self.others.validation, self.unrecorded, _CHECKED_WINDOWS))
         held_out = f"validation: held-back windows; test: the last {self.options.test_share:.0%} of each activity"
-        data = Prepared(self.signature, train, validation, self.windows.subset(parts.test), run_id, held_out)
+        test, recorded_hz = self.windows.subset(parts.test), self.wearer.population.record.get("recorded_hz")
+        data = Prepared(self.signature, train, validation, test, run_id, held_out, recorded_hz)
         for part in PERSONAL_PARTS:
             save(folder / f"{part}.npz", getattr(data, part))
         save(folder / RECORDED_FILE, self.windows)

@@ -10,6 +10,7 @@ from stella_cli.artifacts import BUNDLES, CANDIDATES, RUNS
 from stella_cli.config.data import DataSpec
 from stella_cli.data.prepare import windows_for
 from stella_cli.data.recording import natural, same_text
+from stella_cli.data.split import find_subject
 from stella_cli.data.windows import Windows
 from stella_cli.progress import log
 from stella_cli.runtime.bundle import MANIFEST_FILE
@@ -49,7 +50,7 @@ def find_wearer(workspace: Workspace, reference: str | None, data: DataSpec, sub
         windows = personal_windows.packed(found.subset(found.subjects == subject))
     if not run.is_personal:
         return Wearer(subject, windows, run, None)
-    population, theirs = _population_of(workspace, run), run.record["personal"]["subject"]
+    population, theirs = population_of(workspace, run), run.record["personal"]["subject"]
     # Data that names nobody may be anybody's, so it is added only to a run that the user names.
     if same_text(theirs) == same_text(subject) and (subject or reference):
         log.info("Adding to the recordings of run %s.", run.id)
@@ -60,16 +61,17 @@ def find_wearer(workspace: Workspace, reference: str | None, data: DataSpec, sub
 
 
 def _chosen(subjects: list[str], wanted: str | None, data: DataSpec) -> str:
-    matching = [name for name in subjects if wanted is None or same_text(name) == same_text(wanted)]
-    if len(matching) == 1:
-        return matching[0]
+    if wanted is None and len(subjects) == 1:
+        return subjects[0]
+    if wanted and (found := find_subject(wanted, subjects)):
+        return found
     if subjects == [""]:
         raise InputError(f"{data.path} names no subjects.", "Leave out --subject.")
     problem = "holds several people" if wanted is None else f"has no labelled window of subject {wanted!r}"
     raise InputError(f"{data.path} {problem}.", f"Choose the wearer with --subject: {listed(subjects, 30)}.")
 
 
-def _population_of(workspace: Workspace, run: Run) -> Run:
+def population_of(workspace: Workspace, run: Run) -> Run:
     if (folder := workspace.root / RUNS / run.record["parent"]).is_dir():
         return Run.open(folder)
     raise InputError(
