@@ -123,14 +123,14 @@ def _usual(recordings: list[Recording], reader: str, ignored: list[str]) -> list
 
 
 def _is_bookkeeping(columns: list[np.ndarray], recordings: list[Recording]) -> bool:
-    """A reading goes up and down. A clock or counter goes one way, and an id changes with the label at most."""
+    """A reading goes up and down. A counter goes one way until it wraps; an id changes with the label at most."""
     steps = np.concatenate([np.diff(column[np.isfinite(column)]) for column in columns])
     ups, downs = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     labels = (r.labels[: len(column)] for r, column in zip(recordings, columns, strict=True) if r.labels is not None)
     label_changes = sum(np.count_nonzero(np.diff(codes)) for codes in labels)
     return bool(
         ups + downs <= label_changes + len(steps) / 1000
-        or min(ups, downs) < 0.02 * max(ups, downs)
+        or min(ups, downs) < 0.12 * max(ups, downs)
         or np.count_nonzero(steps == 1) > 0.7 * (ups + downs)
     )
 

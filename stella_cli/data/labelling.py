@@ -12,6 +12,7 @@ from stella_cli.data.split import find_subject
 from stella_cli.progress import log
 from stella_cli.runtime.channels import conversion, listed, words
 from stella_cli.runtime.clock import DAY_S, is_epoch
+from stella_cli.runtime.dialects import EGO4D
 from stella_cli.runtime.errors import InputError
 
 _LOOSE_S = 1.0  # people round the ends of intervals
@@ -161,8 +162,8 @@ def _rows_at(edges: np.ndarray, sidecar: Sidecar, recording: Recording) -> np.nd
     times = recording.times
     if times is None:
         times = np.arange(len(recording.values)) / required_rate(recording)
-    if sidecar.unit == MOMENTS:
-        return np.searchsorted(times, edges + (times[0] if recording.on_calendar else 0))
+    if sidecar.unit == MOMENTS and recording.format == EGO4D:  # its clock is the video's, however late it begins
+        return np.searchsorted(times, edges)
     if (np.diff(times) < -1).any():
         raise InputError(f"The clock of {recording.name} goes back, so {sidecar.path} is ambiguous.", "Split the file.")
     if sidecar.dates_in_doubt != recording.dates_in_doubt and is_epoch(edges[0, 0]):
@@ -171,6 +172,9 @@ def _rows_at(edges: np.ndarray, sidecar: Sidecar, recording: Recording) -> np.nd
             "Write them like 2024-02-01.",
         )
     first, last = times[0], times[-1]
+    if sidecar.unit == MOMENTS:
+        dated = recording.on_calendar and is_epoch(edges[0, 0])
+        return np.searchsorted(times, edges + (0 if dated else _origins(edges, recording, first, last)[0]))
     sizes = [conversion(sidecar.unit, "s") or 1.0] if sidecar.unit else [1.0, 1e-3, 1e-6, 1e-9]
     for size in sizes:
         seconds = edges * size

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from fnmatch import fnmatch
 
 import numpy as np
@@ -65,7 +66,7 @@ def _is_excluded(member: Member, spec: DataSpec) -> bool:
 
 
 def _label(recordings: list[Recording], sidecars: list[Sidecar], spec: DataSpec) -> None:
-    """Columns come first, then index files, then paths; a path pattern overrides them all."""
+    """A path pattern overrides columns, and index files override both. Other paths only fill in what is left."""
     if not spec.path_pattern and sidecars:
         paths.infer(recordings, guess=False)
     if spec.path_pattern:
@@ -79,6 +80,7 @@ def read_streams(members: list[Member], spec: DataSpec, split_captures: bool = F
     """Each file's recordings, before the files of different sensors are joined."""
     hints, by_path = spec.hints(), {str(member).lower(): member for member in members}
     plans: dict[Member, Plan] = {}
+    planned: dict[tuple[int, str], Plan] = {}  # by layout and sensor
     streams: list[Recording] = []
     refusals: dict[Member, InputError] = {}
     with TableReader.open() as reader:
@@ -91,8 +93,10 @@ def read_streams(members: list[Member], spec: DataSpec, split_captures: bool = F
                     if member.suffix in _ARRAYS:
                         streams += [_hinted(stream, spec) for stream in _read_array(member, by_path, spec)]
                     else:
-                        sensor = paths.sensor_and_rest(member.path)[0]
-                        plans[member] = make_plan(reader.layout(member, spec.columns), str(member), hints, sensor)
+                        layout, sensor = reader.layout(member, spec.columns), paths.sensor_and_rest(member.path)[0]
+                        if (kind := (id(layout), sensor)) not in planned:
+                            planned[kind] = make_plan(layout, str(member), hints, sensor)
+                        plans[member] = replace(planned[kind], origin=str(member))
                 except NoTable as error:
                     refusals[member] = error
         chosen = _with_motion(plans, spec)

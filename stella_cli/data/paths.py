@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from stella_cli.data.recording import PARTS, Recording, part_named
+from stella_cli.data.recording import PARTS, Recording, natural, part_named
 from stella_cli.progress import log
 from stella_cli.runtime.channels import SENSORS, listed, words
 from stella_cli.runtime.errors import InputError
@@ -83,15 +83,14 @@ def apply_pattern(recordings: list[Recording], pattern: str) -> None:
 def infer(recordings: list[Recording], guess: bool) -> None:
     """Fill in what no column or index file has given: from names such as `s01`, and with `guess` from any words."""
     paths = [str(recording.files[0].with_suffix("")) + "." for recording in recordings]
-    for recording, path in zip(recordings, paths, strict=True):
-        marks = [PARTS[name.lower()] for name in re.split(r"[/.]|_(?=T[A-Z]+\.$)", path) if name.lower() in PARTS]
-        recording.part = recording.part or (marks[0] if marks else "")
+    for recording, part in zip(recordings, _parts(paths), strict=True):
+        recording.part = recording.part or part
     needs_subject = not any(recording.subject for recording in recordings)
     for pattern in (_SUBJECT, _NAMED_SUBJECT, _SHORT_SUBJECT):
         matches = [pattern.search(path) for path in paths]
         if all(matches):
-            for recording, found in zip(recordings, matches, strict=True):
-                recording.subject = found[1] if needs_subject and found else recording.subject
+            if needs_subject:
+                _take_subjects(recordings, [found[1] for found in matches if found])
             paths, needs_subject = [pattern.sub("/", path) for path in paths], False
             break
     needs_label = all(recording.labels is None for recording in recordings)
@@ -126,9 +125,28 @@ def infer(recordings: list[Recording], guess: bool) -> None:
             clue for clue in others if len(set(zip(clue, given, strict=True))) > len(set(given)) or len(set(given)) == 1
         ]
     if needs_subject and len(others) == 1 and all(others[0]):
-        log.info("Taking subjects from the paths: %s.", listed(sorted(set(others[0]))))
-        for recording, subject in zip(recordings, others[0], strict=True):
-            recording.subject = subject
+        _take_subjects(recordings, others[0])
+
+
+def _parts(paths: list[str]) -> list[str]:
+    """From a whole name, as in `test/`; or from a word of one, as in `X_test`, if an `X_train` shows what it means."""
+
+    def marks(separators: str) -> list[str]:
+        names = (re.split(separators, re.sub(r"(?<=[a-z])(?=T[a-z])", "_", path).lower()) for path in paths)
+        return [next((PARTS[name] for name in own if name in PARTS), "") for own in names]
+
+    whole, within = marks(r"[/.]"), marks(r"[\W_]")
+    paired = "train" in within and len(set(within) - {""}) > 1
+    return [
+        own or word * (paired or path.endswith(("_TRAIN.", "_TEST.")))
+        for own, word, path in zip(whole, within, paths, strict=True)
+    ]
+
+
+def _take_subjects(recordings: list[Recording], subjects: list[str]) -> None:
+    log.info("Taking subjects from the paths: %s.", listed(sorted(set(subjects), key=natural)))
+    for recording, subject in zip(recordings, subjects, strict=True):
+        recording.subject = subject
 
 
 def _check_unlabelled(recordings: list[Recording], labels: list[str]) -> None:

@@ -18,6 +18,7 @@ MOST_CHANNELS = 512
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "validation"
 )
+_PART_CELLS = PARTS | {"dev": "validation", "holdout": "test", "hold out": "test", "held out": "test"}  # not folders
 
 
 @dataclass
@@ -94,7 +95,7 @@ def label_codes(texts: Sequence[str], origin: str) -> tuple[list[str], np.ndarra
 
 def part_named(text: str) -> str:
     """`Testing` is "test"; what names no split is ""."""
-    return PARTS.get(same_text(text), "")
+    return _PART_CELLS.get(same_text(text), "")
 
 
 def natural(name: str) -> list[tuple[int, str]]:

@@ -12,6 +12,7 @@ from stella_cli.runtime.scale import GRAVITY_TOLERANCE
 _BLOCK_ROWS = 200_000
 _SAMPLE_ROWS = 20_000
 _WILD = 1000  # times the 99.9th percentile
+_MARKERS, _MARKED = (999, 9999), 10  # what loggers write for "no value", where it is this many times that percentile
 
 
 def drop_wild_values(recordings: list[Recording], channels: list[str]) -> None:
@@ -24,25 +25,24 @@ def drop_wild_values(recordings: list[Recording], channels: list[str]) -> None:
         subjects.setdefault(recording.subject, []).append(recording.values)
     wild = np.zeros(len(channels), dtype=np.int64)
     for own in subjects.values():
-        limits = _limits(own)
+        usual = _usual_sizes(own)
         for block in (rows[first : first + _BLOCK_ROWS] for rows in own for first in range(0, len(rows), _BLOCK_ROWS)):
-            if not max(block.max(), -block.min()) <= limits.min():
-                beyond = np.abs(block) > limits
+            if not max(block.max(), -block.min()) <= _MARKED * usual.min():
+                sizes = np.abs(block)
+                beyond = (sizes > _WILD * usual) | (np.isin(sizes, _MARKERS) & (sizes > _MARKED * usual))
                 block[beyond] = np.nan
                 wild += beyond.sum(axis=0)
     if wild.any():
         where = listed([name for name, count in zip(channels, wild, strict=True) if count])
-        log.warning(
-            "%d values of %s are over %d times the usual size; they count as missing.", wild.sum(), where, _WILD
-        )
+        log.warning("%d values of %s are far beyond the usual size; they count as missing.", wild.sum(), where)
 
 
-def _limits(recordings: list[np.ndarray]) -> np.ndarray:
+def _usual_sizes(recordings: list[np.ndarray]) -> np.ndarray:
     step = sum(map(len, recordings)) // _SAMPLE_ROWS + 1
     sample = np.abs(np.nan_to_num(np.concatenate([values[::step] for values in recordings]), posinf=0, neginf=0))
     sample[sample == sample.max(axis=0)] = 0  # a marker may be common
-    limits = _WILD * np.quantile(sample, 0.999, axis=0, method="lower").astype(np.float64)
-    return np.where(limits > 0, limits, np.inf)
+    sizes = np.quantile(sample, 0.999, axis=0, method="lower").astype(np.float64)
+    return np.where(sizes > 0, sizes, np.inf)
 
 
 def check_gravity(recordings: list[Recording], channels: list[str], units: list[str]) -> list[str]:

@@ -2,9 +2,7 @@
 
 import csv
 import functools
-import gc
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path, PurePosixPath
@@ -54,16 +52,6 @@ class Sheet:
             except InputError as error:
                 raise InputError(f"{self.where(cells.index(cell))}: {error.cause}", error.next_step) from None
         return list(map(values.__getitem__, cells))
-
-
-@contextmanager
-def without_collector() -> Iterator[None]:
-    """Millions of rows hold no cycles, and Python's search for some would take a third of the time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def require_file(path: Path) -> None:

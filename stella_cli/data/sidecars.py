@@ -3,8 +3,9 @@
 import csv
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from stella_cli.data.source import Member
 from stella_cli.progress import log
@@ -19,12 +20,12 @@ _MOMENT = "timestampsec"  # HiT-HAR's tables label moments; each stands for the 
 _EDGES = {"start": "start", "begin": "start", "onset": "start", "from": "start"}
 _EDGES |= {"end": "end", "stop": "end", "offset": "end", "to": "end", "finish": "end", "duration": "duration"}
 _ROW_WORDS = {"row", "sample", "index", "idx"}
+_TOLD = {roles.LABEL, roles.SUBJECT, roles.PART}
 _MOST_ROWS = 2_000_000
 ROWS, MOMENTS = "rows", "moments"
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(NamedTuple):
     """One statement about some recordings. Without times it covers all of each."""
 
     label: str = ""
@@ -58,7 +59,7 @@ def read_sidecar(member: Member, others: set[str], rename: dict[str, str]) -> Si
         columns: dict[str, int] = {}
         for column in sorted(range(len(names)), key=lambda column: roles.rank(names[column])):
             columns.setdefault(_role(names[column]), column)
-        if not columns.keys() & {roles.LABEL, roles.SUBJECT}:
+        if not columns.keys() & _TOLD:
             continue
         timed = _is_timed(columns) or columns.keys() >= {"file", _MOMENT}
         if "file" in columns and not timed:
@@ -89,7 +90,8 @@ def _table(member: Member, skipped: int, layout: Layout, names: list[str], colum
     if len(lines) > _MOST_ROWS:
         raise InputError(f"{member} has more than {_MOST_ROWS:,} rows.", "Put the labels in a column of the data.")
     calendar, notes, model_labelled = Calendar(), [], 0
-    timed = _is_timed(columns)
+    timed, stem = _is_timed(columns), member.path.stem
+    told = _TOLD - {roles.PART} if timed or _MOMENT in columns else _TOLD
     unit = _unit_in(names[columns["start"]]) if timed else ""
     duration_unit = _unit_in(names[columns["duration"]]) if timed and "end" not in columns else ""
     try:
@@ -100,7 +102,7 @@ def _table(member: Member, skipped: int, layout: Layout, names: list[str], colum
         cell = {role: row[column].strip() for role, column in columns.items() if column < len(row)}.get
         if "\ufffd" in "".join(row):
             raise InputError(f"Line {number} of {member} is not UTF-8 text.", "Save the file as UTF-8.")
-        if not any(cell(role, "").strip("-") for role in (roles.LABEL, roles.SUBJECT)):
+        if not any(cell(role, "").strip("-") for role in told):
             continue
         label, file, subject = cell(roles.LABEL, ""), cell("file", ""), cell(roles.SUBJECT, "")
         note = Note(label, file, subject, cell(roles.RECORDING, ""), cell(roles.PART, ""))
@@ -116,19 +118,18 @@ def _table(member: Member, skipped: int, layout: Layout, names: list[str], colum
                     f"Line {number} of {member} runs from {texts[0]!r} to {texts[1]!r}, which is no span of time.",
                     "Give seconds, or times such as 2024-02-01 12:00:05, with the start first.",
                 )
-            note = replace(note, start=start, end=end)
+            note = note._replace(start=start, end=end)
         elif _MOMENT in columns:
             if not math.isfinite(time := layout.number(cell(_MOMENT, ""))):
                 raise InputError(f"Line {number} of {member} has no time.", "Give seconds from the recording's start.")
-            part, unit = note.part or member.path.stem, MOMENTS
+            part, unit = note.part or stem, MOMENTS
             if not 0 <= (confidence := layout.number(cell("confidence", "") or "1")) <= 1:
                 raise InputError(
                     f"Line {number} of {member} has the confidence {cell('confidence')!r}.", "Give 0 to 1."
                 )
             if not confidence:
                 continue
-            note = replace(note, confidence=confidence)
-            note = replace(note, file=note.file.removeprefix("'"), part=part, start=time - 0.5, end=time + 0.5)
+            note = Note(label, file.removeprefix("'"), subject, note.take, part, time - 0.5, time + 0.5, confidence)
         model_labelled += cell("source") == "model-labelled"
         notes.append(note)
     if model_labelled:
@@ -169,9 +170,9 @@ def _edge_impulse(member: Member) -> Sidecar:
             note = Note("", str(entry["path"]), said.get(roles.SUBJECT, ""), "", str(entry.get("category", "")))
             label = entry.get("label") or {}
             notes += [
-                replace(note, label=str(span["label"]), start=int(span["startIndex"]), end=int(span["endIndex"]) + 1)
+                note._replace(label=str(span["label"]), start=int(span["startIndex"]), end=int(span["endIndex"]) + 1)
                 for span in label.get("labels", ())
-            ] or [replace(note, label="" if label.get("label") is None else str(label["label"]))]
+            ] or [note._replace(label="" if label.get("label") is None else str(label["label"]))]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{member} is damaged ({error!r}).", "Export the project again.") from error
     return Sidecar(member.path, notes, ROWS)

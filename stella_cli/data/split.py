@@ -94,7 +94,11 @@ def _without_own_copies(corpus: Corpus, bouts: Bouts) -> Bouts:
     ]
     # Where the files mark one of the two as held out, that one stays.
     pairs = [pair[::-1] if origins[pair[1]].part in ("test", "validation") else pair for pair in pairs]
-    return _without(corpus, bouts, pairs, "the data") if pairs else bouts
+    dropped: dict[int, int] = {}
+    for first, copy in pairs:  # where overlapping windows each resemble the next, what one repeats must remain
+        if first not in dropped:
+            dropped.setdefault(copy, first)
+    return _without(corpus, bouts, [(first, copy) for copy, first in dropped.items()], "the data") if pairs else bouts
 
 
 def _without_copies(corpus: Corpus, bouts: Bouts, held_out: list[Bouts], name: str) -> Bouts:

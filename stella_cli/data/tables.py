@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -51,6 +52,8 @@ class _Block:
 class TableReader:
     def __init__(self, scratch: Path, sql: duckdb.DuckDBPyConnection, pool: ThreadPoolExecutor) -> None:
         self._sql, self._pool = sql, pool
+        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._first_row = 0  # of the last file
         self._scratch_files = (scratch / str(number) for number in itertools.count())
 
     @classmethod
@@ -66,7 +69,7 @@ class TableReader:
 
     def layout(self, member: Member, names: tuple[str, ...]) -> Layout:
         if member.suffix not in PARQUET:
-            return find_layout(member.head(), str(member), names)
+            return self._text_layout(member, names)
         member.copy_to(file := next(self._scratch_files))
         with _refusing(str(member), file):
             found = self._sql.execute("select columns(*)::varchar from read_parquet(?) limit 64", [str(file)])
@@ -78,6 +81,17 @@ class TableReader:
         if names and len(names) != len(own_names):
             raise InputError(f"{member} has {len(own_names)} columns, not {len(names)}.", "Correct --columns.")
         return Layout(",", names=list(names or own_names), rows=rows)
+
+    def _text_layout(self, member: Member, names: tuple[str, ...]) -> Layout:
+        """A logger's files begin alike, and finding the layout of a small one takes longer than reading it."""
+        lines = member.head()
+        if layout := self._layouts.get((*names, *_opening(lines, self._first_row))):
+            return layout
+        layout = find_layout(lines, str(member), names)
+        if not layout.decimal_comma:  # which each file must show is no thousands separator
+            self._first_row = layout.first_row
+            self._layouts[*names, *_opening(lines, layout.first_row)] = layout
+        return layout
 
     def read(self, plans: dict[Member, Plan], report_bytes: Callable[[float], None]) -> Iterator[Table]:
         """Each member's table, in order."""
@@ -155,6 +169,11 @@ class TableReader:
                     f"max_line_size = {4 * LONGEST_LINE})"
                 )
                 yield _Block(rows, file, form, torn, len(block))
+
+
+def _opening(lines: list[str], first_row: int) -> list[str]:
+    """What is above the first row, and the form of the first few."""
+    return [*lines[:first_row], re.sub(r"-?\d+", "0", "".join(lines[first_row : first_row + 3]))]
 
 
 def _batches(blocks: Iterator[_Block]) -> Iterator[list[_Block]]:

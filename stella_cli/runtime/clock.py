@@ -49,7 +49,8 @@ def seconds_per_tick(ticks: np.ndarray, unit: str, rate_hz: float | None, origin
         return stated
     level = float(np.median(ticks))
     for size in _UNITS_S:
-        if is_epoch(level * size) and 0.1 <= 1 / (step * size) <= _FASTEST_HZ:
+        # Days of uptime look like a Unix time in the next unit up, but at a thousandth of a sensor's rate.
+        if is_epoch(level * size) and 0.9 < 1 / (step * size) <= _FASTEST_HZ:
             return size
     if 25_000 < level < 80_000 and step < 1e-5:  # a spreadsheet's day numbers
         return DAY_S

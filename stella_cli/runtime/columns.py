@@ -9,7 +9,18 @@ from typing import Sequence
 import numpy as np
 
 from . import roles
-from .channels import QUANTITY_OF, SENSORS, listed, meaning, name_and_unit, plain, quantity_of, unit_named, words
+from .channels import (
+    QUANTITY_OF,
+    SENSORS,
+    Meaning,
+    listed,
+    meaning,
+    name_and_unit,
+    plain,
+    quantity_of,
+    unit_named,
+    words,
+)
 from .clock import DATE_TIME, ignore_clock, seconds_per_tick
 from .dialects import DIALECTS, PLAIN, Dialect
 from .errors import InputError
@@ -17,6 +28,8 @@ from .layout import Layout, is_number
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "-", "--", "?", "inf", "-inf", "infinity", "ovf")
 _STATED_RATE = re.compile(r"(?:\bat|sampl\w{0,20}|rate|frequency|\bfs)[\s:=,;]*(\d{1,9}(?:\.\d+)?)\s*Hz", re.IGNORECASE)
+_PART = re.compile(r"(train|test)(ing)?|val(id(ation)?)?", re.IGNORECASE)
+_SECONDS_AND_FRACTION = re.compile(r"(sec|second)s? (nanosec|nsec|usec|microsec|msec|millisec)(ond)?s?")
 _SENSOR_OF = {"acceleration": "acc", "rotation": "gyro", "field": "mag"}
 
 
@@ -111,6 +124,7 @@ def make_plan(layout: Layout, origin: str, hints: Hints, sensor: str = "") -> Pl
     stated = {float(rate) for rate in _STATED_RATE.findall(layout.preamble)} - {0}
     plan = Plan(origin, layout, dialect, dialect.rate_hz or (stated.pop() if len(stated) == 1 else hints.rate_hz))
     rename = {plain(old): new for old, new in {**dialect.rename, **hints.rename}.items()}
+    _check_units(hints.units, [*rename.values(), *(name for name, _ in headers)])
     by_role: dict[str, list[int]] = {}
     ranks, units = {}, {}
     for column, (header, (name, unit)) in enumerate(zip(layout.names, headers)):
@@ -140,6 +154,7 @@ def make_plan(layout: Layout, origin: str, hints: Hints, sensor: str = "") -> Pl
 
 
 def with_units(names: Sequence[str], units: Sequence[str], given: dict[str, str]) -> tuple[str, ...]:
+    _check_units(given, names)
     return tuple(_unit_of(name, given) or unit for name, unit in zip(names, units))
 
 
@@ -161,6 +176,8 @@ def _role(column: int, name: str, unit: str, cells: list[str], hints: Hints) -> 
     numbers = [cell for cell in cells if is_number(cell)]
     if roles.core(name) in ("position", "sensor") and (name[-1].isdigit() or len(set(numbers)) > 12):
         return ""  # a reading after all
+    if roles.core(name) in ("set", "subset", "dataset", "fold") and cells and _PART.fullmatch(cells[0]):
+        return roles.PART
     if not role and not meaning(name).axis and len(numbers) < len(cells) / 2:
         return roles.TIME if DATE_TIME.fullmatch(cells[-1]) else roles.OTHER
     return role
@@ -170,12 +187,29 @@ def _time_unit(word: str) -> str:
     return unit_named(word) if quantity_of(unit_named(word)) == "time" else ""
 
 
+def _meant_by(key: str) -> Meaning:
+    """A key of `--units` names a channel, one place's sensor, a sensor, or the clock."""
+    if plain(key) in SENSORS:
+        return Meaning("", SENSORS[plain(key)], "")
+    return meaning("time" if roles.role_of(key) == roles.TIME else key)
+
+
+def _check_units(units: dict[str, str], names: Sequence[str]) -> None:
+    """A misspelt key would leave its sensor in the wrong unit."""
+    for key in units:
+        meant = _meant_by(key)
+        if not (meant.sensor or meant.axis or meant == meaning("time") or meant in map(meaning, names)):
+            raise InputError(
+                f"A unit was given for {key!r}, which is neither a sensor nor a column.",
+                "Name acc, gyro, mag, time or a column, as in --units gyro=deg/s.",
+            )
+
+
 def _unit_of(name: str, units: dict[str, str]) -> str:
     """The unit given for this column, or else for its sensor."""
-    given = [unit for key, unit in units.items() if meaning(key) == meaning(name)]
-    given += [
-        unit for key, unit in units.items() if plain(key) in SENSORS and SENSORS[plain(key)] == meaning(name).sensor
-    ]
+    own = meaning(name)
+    fitting = (own, own._replace(axis=""), own._replace(axis="", place="")) if own.sensor else (own,)
+    given = [unit for wanted in fitting for key, unit in units.items() if _meant_by(key) == wanted]
     if not given:
         return ""
     quantity = "time" if name == "time" else QUANTITY_OF.get(meaning(name).sensor)
@@ -190,7 +224,10 @@ def _unit_of(name: str, units: dict[str, str]) -> str:
 def _choose_clock(plan: Plan, clocks: list[int], by_role: dict[str, list[int]]) -> None:
     """The first clock that moves; failing that, one that is readable; failing that, a count of the rows."""
     kinds = {}
+    endings = ["".join(words(name)[-1:]) for name in plan.layout.names]
     for column in clocks:
+        if column and _SECONDS_AND_FRACTION.fullmatch(" ".join(endings[column - 1 : column + 1])):
+            continue  # as in ROS: it starts again each second, and rows that share a second are spread over it
         cells = _cells(plan.layout, column)[:16]
         for kind, fits in (("number", is_number), ("date", DATE_TIME.fullmatch)):
             if sum(bool(fits(cell)) for cell in cells) > len(cells) / 2:

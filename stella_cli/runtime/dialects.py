@@ -22,7 +22,7 @@ class Dialect:
 
 _APPLE_MOTION = {f"acceleration{axis}": f"linear_acc_{axis}" for axis in AXES}
 _ORIENTATION = dict.fromkeys(("roll", "pitch", "yaw", *(f"quaternion{axis}" for axis in "wxyz")), "")
-SENSOR_LOGGER = "Sensor Logger"
+SENSOR_LOGGER, EGO4D = "Sensor Logger", "Ego4D"
 
 DIALECTS = (
     Dialect(
@@ -49,7 +49,7 @@ DIALECTS = (
         unordered=True,
     ),
     Dialect(
-        "Ego4D",
+        EGO4D,
         has=("component_idx", "canonical_timestamp_ms"),
         rename={"canonical_timestamp_ms": "time"},
         units={"time": "ms", "acc": "m/s^2", "gyro": "rad/s"},

@@ -15,7 +15,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Sequence
 
-from .channels import SENSORS, meaning, name_and_unit, plain, unit_named
+from .channels import SENSORS, listed, meaning, name_and_unit, plain, unit_named
 from .errors import InputError
 from .roles import role_of
 
@@ -119,10 +119,21 @@ def find_layout(lines: Sequence[str], origin: str, names: Sequence[str] = ()) ->
             f"{origin} has {width} columns, and {problem}. Columns are never taken by position.",
             "Add a header row, or name them in order, as in --columns time,acc_x,acc_y,acc_z.",
         )
+    _check_order(names, _header(above), origin)
     if "\ufffd" in "".join(layout.names):
         raise InputError(f"The header of {origin} is not UTF-8 text.", "Save the file as UTF-8.")
     layout.decimal_comma = _has_decimal_comma(layout, origin)
     return layout
+
+
+def _check_order(names: Sequence[str], header: list[str], origin: str) -> None:
+    """Names that were meant for other files must not turn this one's axes round."""
+    ours, theirs = ([meaning(name_and_unit(name)[0]) for name in own] for own in (names, header))
+    if any(one.axis and other.axis and one != other and one in theirs for one, other in zip(ours, theirs)):
+        raise InputError(
+            f"The header of {origin} has {listed(header)}, in another order than the names given: {listed(names)}.",
+            "Give --columns in this file's order. If its header is wrong, use --rename.",
+        )
 
 
 def _candidates(sample: list[str]) -> list[Layout]:

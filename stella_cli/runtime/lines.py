@@ -65,7 +65,14 @@ def predict_lines(stream: Stream, batches: Iterable[list[str]], hints: Hints) ->
 
 
 def assumed_rate(stream: Stream, origin: str) -> float:
-    rate_hz = stream.manifest.rate_hz
+    """The model's rate, unless its own recordings had another: the same logger may well have written these."""
+    rate_hz, recorded_hz = stream.manifest.rate_hz, stream.manifest.model.get("recorded_hz")
+    if isinstance(recorded_hz, (int, float)) and not 0.95 * rate_hz < recorded_hz < 1.05 * rate_hz:
+        raise InputError(
+            f"There is no time column in {origin}. The model runs at {rate_hz:g} Hz, and its training data was "
+            f"recorded at {recorded_hz} Hz, so these samples may come at either.",
+            "Give their rate with --rate.",
+        )
     log.warning(
         "No time column in %s: taking the model's %g Hz as its rate. Pass --rate if it differs.", origin, rate_hz
     )

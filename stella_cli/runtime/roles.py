@@ -23,12 +23,29 @@ _TIME_WORDS = {
     *("time", "timestamp", "timestamps", "datetime", "date", "epoch", "epoc", "elapsed", "stamp", "ts", "clock", "utc"),
     *("millis", "micros", "nanos", "milliseconds", "microseconds", "nanoseconds", "seconds", "uptime", "ticks"),
 }
-_TIME_NAMES = {"t", "ms", "us", "ns", "sec", "secs", "tms", "tus", "tns", "tsec"}
+_TIME_NAMES = {
+    "t",
+    "ms",
+    "us",
+    "ns",
+    "sec",
+    "secs",
+    "tms",
+    "tus",
+    "tns",
+    "tsec",
+    "nanosec",
+    "nsec",
+    "nsecs",
+    "usec",
+    "msec",
+}
+_OTHER_NAMES = {"samplerate", "samplingrate", "lat", "lon", "lng", "long"}
 _OTHER_WORDS = {
     *("id", "uid", "uuid", "idx", "index", "counter", "count", "seq", "sequence", "packet", "frame", "serial", "no"),
     *("nr", "num", "number", "n", "battery", "batt", "rssi", "accuracy", "crc", "checksum", "latitude", "longitude"),
     *("dt", "delta", "interval", "duration", "zone", "timezone", "label", "fold", "rep", "repetition", "version"),
-    *("year", "month", "day", "hour", "minute", "second", "age", "sex", "gender"),
+    *("year", "month", "day", "hour", "minute", "second", "millisecond", "microsecond", "age", "sex", "gender"),
 }
 
 
@@ -56,7 +73,7 @@ def role_of(header: str) -> str:
         return TIME
     if words(name)[-1:] == ["label"]:
         return LABEL
-    return OTHER if is_time or parts & _OTHER_WORDS or core(name) in ("samplerate", "samplingrate") else ""
+    return OTHER if is_time or parts & _OTHER_WORDS or core(name) in _OTHER_NAMES else ""
 
 
 @functools.lru_cache(maxsize=4096)

@@ -182,10 +182,40 @@ def test_recordings_in_an_unread_format_are_named(stella, files):
     assert (outcome.code, "cannot be read: run.xlsx" in outcome.err) == (0, True)
 
 
-def test_labelled_moments(read, files):
-    moments = 'video_uid,timestamp_sec,narration_text,action,action_id\n\'-a,1,"sits,\nslowly",sit,0\n'
-    (recording,) = read(files({"-a.csv": TAKE, "labels/val.csv": moments})).recordings
+@pytest.mark.parametrize(("origin", "moment"), [(0, 1), (500, 1), (500, 501), (1.7e9, 1), (1.7e9, 1.7e9 + 1)])
+def test_labelled_moments(read, files, origin, moment):
+    moments = f'video_uid,timestamp_sec,narration_text,action,action_id\n\'-a,{moment},"sits,\nslowly",sit,0\n'
+    take = as_csv("time,ax,ay,az", origin + TIMES, VALUES[:, :3])
+    (recording,) = read(files({"-a.csv": take, "labels/val.csv": moments})).recordings
     assert (recording.part, recording.labels.tolist()) == ("validation", [-1] * 25 + [0] * 50 + [-1] * 125)
+
+
+def test_an_index_may_give_only_the_split(read, files):
+    data = read(files({"sit_1.csv": TAKE, "walk_1.csv": TAKE, "parts.csv": "file,split\nsit_1,train\nwalk_1,test\n"}))
+    assert described(data) == [("", "sit", "train"), ("", "walk", "test")]
+
+
+@pytest.mark.parametrize(
+    ("names", "parts"),
+    [
+        (["X_test", "X_train", "X_val"], ["test", "train", "validation"]),
+        (["test-data/a", "training-data/a"], ["test", "train"]),
+        (["harTest", "harTrain"], ["test", "train"]),
+        (["walk", "walk_test"], ["", ""]),
+    ],
+)
+def test_a_word_in_a_name_marks_the_split_where_both_sides_are_named(read, files, names, parts):
+    take = as_csv("time,ax,ay,az,label", TIMES, VALUES[:, :3], "walk")
+    assert [r.part for r in read(files({f"{name}.csv": take for name in names})).recordings] == parts
+
+
+def test_files_share_a_layout_only_if_they_begin_alike(read, files):
+    clocks = [TIMES, TIMES + 1, [f"12:00:{time:06.3f}" for time in TIMES], TIMES, TIMES]
+    takes = [as_csv("time,ax,ay,az", clock, VALUES[:, :3]) for clock in clocks]
+    takes[3:] = as_csv("time,az,ay,ax", TIMES, VALUES[:, 2::-1]), TAKE.replace("\n", "\n,g,g,g\n", 1)
+    for recording in read(files({f"{number}.csv": take for number, take in enumerate(takes)})).recordings:
+        np.testing.assert_array_equal(recording.values, VALUES[:, :3])
+        np.testing.assert_allclose(recording.times - recording.times[0], TIMES, atol=1e-9)
 
 
 def test_doubtful_intervals_are_refused(read, files):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stella_cli import runtime
+from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.columns import Hints
 from stella_cli.runtime.engines import open_engine
 from stella_cli.runtime.errors import InputError
@@ -125,6 +127,15 @@ def test_gaps_keep_their_length_and_a_clock_reset_carries_on(predict):
 def test_bad_input(predict, text, message, piped):
     outcome = predict(text, piped=piped)
     assert (outcome.code, outcome.out, message in outcome.err) == (2, "", True), outcome.err
+
+
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_model_of_resampled_recordings_asks_for_the_rate(predict, tmp_path, piped):
+    folder = make_bundle(tmp_path / "slower").folder
+    replace(Bundle.open(folder).manifest, model={"recorded_hz": 50.0}).write(folder)
+    text = as_csv(",".join(CHANNELS), VALUES)
+    assert "recorded at 50.0 Hz" in predict(text, piped=piped, folder=folder).err
+    assert rows(predict(text, "--rate", "50Hz", piped=piped, folder=folder)) == rows(predict(CLEAN))
 
 
 def test_the_scale_check_can_be_waived(predict):

@@ -1,7 +1,11 @@
+import io
+import logging
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 
 from stella_cli.config.data import SplitSpec
 from stella_cli.config.profile import load_profile
@@ -9,6 +13,7 @@ from stella_cli.data.corpus import Bouts, Corpus, Origin
 from stella_cli.data.cutting import cut
 from stella_cli.data.prepare import corpus_of, folds, prepare, windows_for, with_data_options
 from stella_cli.data.split import split
+from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from tests.recordings import CHANNELS, LABELS, as_csv, motion, write_plain_csv
 
@@ -100,6 +105,7 @@ def test_a_test_subject_sets_neither_rate_nor_window_nor_what_is_wild(workspace,
 
 
 def test_rate_and_channel_subsets(prepared, plain):
+    assert prepared(plain, rate=25).recorded_hz == 50
     data = prepared(plain, changes={"data.channels": ["gyro", "AccZ"]}, rate=25)
     assert data.signature.channels == ("gyro_x", "gyro_y", "gyro_z", "acc_z")
     assert data.train.take(slice(1)).shape == (1, 4, 50)
@@ -132,6 +138,30 @@ def test_a_trimmed_copy_of_a_test_recording_is_not_trained_on(prepared, files):
     honest = prepared(files(contents))
     data = prepared(files(contents | {"1x.csv": take("1", LABELS[1], motion(1, seed=4)[37:-20])}))
     assert (len(data.train), len(data.test)) == (len(honest.train), len(honest.test))
+
+
+def test_overlapping_arrays_are_thinned_without_losing_their_samples(prepared, tmp_path):
+    takes = [motion(label, seconds=60, seed=subject) for subject in range(3) for label in range(2)]
+    windows = np.concatenate([sliding_window_view(take, 500, axis=0)[::50] for take in takes])
+    for name, entries in {
+        "X": windows,
+        "Y": np.tile(np.repeat([0, 1], 51), 3),
+        "pid": np.repeat(range(3), 102),
+    }.items():
+        np.save(tmp_path / f"{name}.npy", entries)
+    train = prepared(tmp_path / "X.npy", data_rate=50).train
+    assert np.isin(takes[0][:, 0], train.take(slice(None))[:, 0]).mean() > 0.8
+
+
+def test_recordings_that_give_no_window_are_named(prepared, files, monkeypatch):
+    takes = {
+        f"{n}{label}.csv": take(str(n), LABELS[label], motion(label, 4, seed=n)) for n in range(3) for label in (0, 1)
+    }
+    folder = files(takes | {"brief.csv": take("1", LABELS[0], motion(0, 1)), "bare.csv": take("1", "", motion(0, 4))})
+    monkeypatch.setattr(log, "handlers", [logging.StreamHandler(said := io.StringIO())])
+    prepared(folder)
+    warned = said.getvalue()
+    assert "Left out 2 of 8 recordings" in warned and "bare.csv" in warned and "brief.csv" in warned
 
 
 def test_windows_avoid_gaps_and_unlabelled_rows(prepared, files):

@@ -97,6 +97,47 @@ def test_clocks(read, files, name, clock):
     np.testing.assert_allclose(times - times[0], TIMES, atol=1e-5)
 
 
+@pytest.mark.parametrize("per_second", [10**3, 10**6, 10**9])
+def test_a_week_of_uptime_is_not_a_unix_time(read, files, per_second):
+    clock = 7 * 86400 * per_second + np.arange(100) * per_second // 200
+    assert read(files({"a.csv": as_csv(f"timestamp,{NAMES}", clock, VALUES)})).rate_hz == 200
+
+
+@pytest.mark.parametrize(("names", "parts"), [("header.stamp.sec,header.stamp.nanosec", 10**9), ("sec,usec", 10**6)])
+def test_a_clock_in_two_columns_does_not_start_again_each_second(read, files, names, parts):
+    seconds, rows = np.divmod(np.arange(200), 50)
+    text = as_csv(f"{names},{NAMES}", 1_700_000_000 + seconds, rows * parts // 50, motion(1, seconds=4))
+    data = read(files({"a.csv": text}))
+    assert data.channels == list(CHANNELS)
+    np.testing.assert_allclose(data.recordings[0].times - 1.7e9, np.arange(200) / 50, atol=1e-5)
+
+
+def test_counters_that_wrap_and_places_on_a_map_are_no_channels(read, files):
+    others = np.arange(100) * 20 % 256, 51 + VALUES[:, :2] / 1e3
+    assert read(files({"a.csv": as_csv(f"time,{NAMES},tmr,lat,lon", TIMES, VALUES, *others)})).channels == [*CHANNELS]
+
+
+def test_units_go_by_channel_place_sensor_or_the_clocks_own_name(read, files):
+    folder = files({"a.csv": as_csv("stamp,wrist_ax,wrist_ay,hip_ax,hip_ay", np.arange(100), VALUES[:, :4])})
+    data = read(folder, units={"acc": "g", "wrist_acc": "mg", "wrist_acc_y": "m/s^2", "stamp": "ms"})
+    assert (data.units, data.rate_hz) == (["g", "g", "mg", "m/s^2"], 1000)
+    with pytest.raises(InputError, match="'gryo', which is neither"):
+        read(folder, units={"gryo": "deg/s"})
+
+
+def test_given_names_never_turn_a_headers_axes_round(read, files):
+    with pytest.raises(InputError, match="in another order"):
+        read(files({"a.csv": as_csv("t,az,ay,ax", TIMES, VALUES[:, :3])}), columns=("t", "acc_x", "acc_y", "acc_z"))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"), [("Set", ["Train", "val", "TEST"]), ("split", ["train", "dev", "hold-out"])]
+)
+def test_a_column_marks_the_split(read, files, name, cells):
+    data = read(files({"a.csv": as_csv(f"time,{NAMES},{name}", TIMES, VALUES, np.repeat(cells, [70, 15, 15]))}))
+    assert [recording.part for recording in data.recordings] == ["train", "validation", "test"]
+
+
 REFUSED = {
     "--rate": as_csv(NAMES, VALUES),
     "unit in doubt": as_csv(f"time,{NAMES}", np.arange(100), VALUES),
@@ -144,11 +185,12 @@ def test_a_garbled_number_counts_as_missing(read, files):
     assert np.argwhere(np.isnan(values)).tolist() == [[7, 2]]
 
 
-def test_a_marker_counts_as_missing_however_common(read, files):
-    cells = VALUES.copy()
-    cells[::10, 2] = -9999
+@pytest.mark.parametrize(("scale", "marker"), [(1, -9999), (9.81, -9999), (9.81, 999), (1, 1e6)])
+def test_a_marker_counts_as_missing_however_common(read, files, scale, marker):
+    cells = VALUES * scale
+    cells[::10, 2] = marker
     values = read(files({"a.csv": as_csv(f"time,{NAMES}", TIMES, cells)})).recordings[0].values
-    np.testing.assert_array_equal(np.isnan(values), cells == -9999)
+    np.testing.assert_array_equal(np.isnan(values), cells == marker)
 
 
 def test_other_readings_are_channels(read, files):
