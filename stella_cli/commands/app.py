@@ -1,6 +1,8 @@
 """The `stella` program: its commands, and the one place where errors become exit codes."""
 
+import atexit
 import functools
+import gc
 import importlib
 import sys
 from collections.abc import Callable
@@ -72,6 +74,9 @@ def _start(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Libraries and large tables make many lasting objects. Searching them for cycles often, or at exit, is wasted time.
+    gc.set_threshold(100_000, 1, 1)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="stella")
     except StellaError as error:

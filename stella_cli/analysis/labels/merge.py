@@ -13,7 +13,7 @@ from stella_cli.analysis.labels.outputs import Outputs
 from stella_cli.analysis.labels.review import items_of, read_verdicts
 from stella_cli.analysis.labels.taxonomy import Taxonomy
 from stella_cli.analysis.labels.tiers import Decision, decide, nearest_reviewed
-from stella_cli.data.sheets import without_collector, write_sheet
+from stella_cli.data.sheets import write_sheet
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import Workspace, key_of
 
@@ -28,7 +28,6 @@ _FILES = {"train": "train.csv", "validation": "val.csv", "test": "test.csv"}
 _DEAL = (["train", "test", "validation", *["train"] * 4] * 3)[:20]
 
 
-@without_collector()
 def merge(
     workspace: Workspace,
     source: Path,

@@ -10,7 +10,7 @@ import numpy as np
 from stella_cli.analysis.labels.narrations import MODEL_LABELLED, Narration, read_proposals
 from stella_cli.analysis.labels.outputs import Outputs
 from stella_cli.analysis.labels.taxonomy import Taxonomy
-from stella_cli.data.sheets import read_sheet, without_collector, write_sheet
+from stella_cli.data.sheets import read_sheet, write_sheet
 from stella_cli.progress import log
 from stella_cli.runtime.errors import InputError
 from stella_cli.workspace import Workspace, file_sha256
@@ -56,7 +56,6 @@ def square_root_quotas(sizes: Sequence[int], total: int) -> list[int]:
     return np.bincount(owners[np.argsort(-claims, kind="stable")[:total]], minlength=len(sizes)).tolist()
 
 
-@without_collector()
 def sample(
     workspace: Workspace,
     source: Path,
