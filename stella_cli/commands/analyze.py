@@ -34,6 +34,7 @@ def analyze(
     from stella_cli.artifacts import RUNS
     from stella_cli.config.profile import load_profile
     from stella_cli.data.prepare import with_data_options
+    from stella_cli.reports.analysis_report import draw_analysis
     from stella_cli.reports.analysis_text import show_analysis
     from stella_cli.runtime.errors import InputError
     from stella_cli.training import analyses
@@ -51,8 +52,5 @@ def analyze(
         profile = load_profile(what, data)
         profile = with_data_options(profile, rate=rate, window=window, test_subjects=comma_list(test_subjects))
         result = analyses.analyze_data(store, profile, permutations, seed)
-    if html:
-        from stella_cli.reports.analysis import write_analysis
-
-        write_analysis(result, html)
+    draw_analysis(store, result, html)
     emit(result | {"html": html}, as_json, show_analysis)

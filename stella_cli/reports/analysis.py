@@ -1,7 +1,6 @@
 """An analysis on the HTML page, with its pictures."""
 
 import itertools
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,12 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from stella_cli.reports import analysis_text as text
-from stella_cli.reports.page import Block, Figure, Section, Table, write_page
-from stella_cli.reports.plots import COLOURS, heat_map, plot, ticks
+from stella_cli.reports.page import Block, Figure, Section, Table
+from stella_cli.reports.plots import COLOURS, LEGEND_KEY, Margins, heat_map, plot, room_for, ticks
 
 _MOST_PAIRS = 30
 _MOST_SCENARIOS = 12
 _MARKERS = "o^sDvP*X<>"
-
-
-def write_analysis(result: dict[str, Any], path: Path) -> None:
-    write_page(path, "stella analysis", [section(result)])
 
 
 def section(result: dict[str, Any]) -> Section:
@@ -66,6 +61,7 @@ def _maps(result: dict[str, Any]) -> list[Figure]:
 def _scatter(caption: str, points: np.ndarray, names: np.ndarray) -> Figure:
     groups, (x, y) = np.unique(names).tolist(), points.T
     colours = COLOURS if len(groups) <= len(COLOURS) else colormaps["tab10"](range(10)).tolist()
+    legend, legend_columns = ticks(groups), len(groups) // 26 + 1
 
     def draw(axes: Axes) -> None:
         styles = itertools.cycle(itertools.product(_MARKERS, colours))
@@ -76,9 +72,10 @@ def _scatter(caption: str, points: np.ndarray, names: np.ndarray) -> Figure:
             for name, (marker, colour) in zip(groups, styles, strict=False)
         ]
         axes.set(xticks=[], yticks=[])
-        axes.legend(drawn, ticks(groups), loc="center left", bbox_to_anchor=(1, 0.5), ncols=len(groups) // 26 + 1)
+        axes.legend(drawn, legend, loc="center left", bbox_to_anchor=(1, 0.5), ncols=legend_columns)
 
-    return plot(caption, draw, height=5.5, wide=True)
+    margins = Margins(left=0.1, bottom=0.1, right=legend_columns * (LEGEND_KEY + room_for(legend)))
+    return plot(caption, draw, height=5.5, wide=True, margins=margins)
 
 
 def _transitions(result: dict[str, Any]) -> list[Block]:

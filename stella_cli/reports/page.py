@@ -2,13 +2,18 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stella_cli.progress import printable
-from stella_cli.workspace import replacing
+import jinja2
 
+from stella_cli.progress import printable
+from stella_cli.workspace import Workspace, key_of, replacing
+
+Part = dict[str, str]  # some sections, as "html" and as "markdown"
+
+_HERE = Path(__file__).parent
 _MARKDOWN_SIGNS = re.compile(r"([\\`*_\[\]<>|&~#$!@]|:(?=//)|(?<=www)\.|^[-+=])")
 _LIST_NUMBER = re.compile(r"^(\s*\d+)([.)])(?=\s|$)")
 
@@ -49,11 +54,33 @@ class Section:
     blocks: Sequence[Block]
 
 
-def html(title: str, sections: Sequence[Section]) -> str:
-    import jinja2
+def part(sections: Sequence[Section]) -> Part:
+    """Markdown leaves figures out; a section that holds nothing else goes with them."""
+    paragraphs = []
+    for section in sections:
+        if blocks := [text for block in section.blocks if (text := _markdown_block(block))]:
+            paragraphs += [f"## {_plain(section.title)}", *blocks]
+    return {"html": _filled("sections.html", sections=sections), "markdown": "\n\n".join(paragraphs)}
 
+
+def kept_part(workspace: Workspace, name: str, sections: Callable[[], Sequence[Section]]) -> Part:
+    """Drawn once for each `name`, and again when the code that draws has changed."""
+    code = sorted((path.name, path.stat().st_mtime_ns) for path in [*_HERE.glob("*.py"), *_HERE.glob("templates/*")])
+    return workspace.remembered("cache/pages", key_of(name, code), lambda: part(sections()))
+
+
+def html(title: str, parts: Sequence[Part]) -> str:
+    head, end, tail = _filled("page.html", title=title).rpartition("</body>")
+    return "".join([head, *(each["html"] for each in parts), end, tail])
+
+
+def markdown(title: str, parts: Sequence[Part]) -> str:
+    return "\n\n".join([f"# {_plain(title)}", *(each["markdown"] for each in parts)]) + "\n"
+
+
+def _filled(template: str, **values: object) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
         autoescape=True,
         finalize=lambda value: printable("" if value is None else value),
         undefined=jinja2.StrictUndefined,
@@ -61,16 +88,7 @@ def html(title: str, sections: Sequence[Section]) -> str:
         lstrip_blocks=True,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
-    return environment.get_template("page.html").render(title=title, sections=sections)
-
-
-def markdown(title: str, sections: Sequence[Section]) -> str:
-    """Figures are left out; a section that holds nothing else goes with them."""
-    parts = [f"# {_plain(title)}"]
-    for section in sections:
-        if blocks := [text for block in section.blocks if (text := _markdown_block(block))]:
-            parts += [f"## {_plain(section.title)}", *blocks]
-    return "\n\n".join(parts) + "\n"
+    return environment.get_template(template).render(values)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -80,7 +98,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
-    write_text(path, html(title, sections))
+    write_text(path, html(title, [part(sections)]))
 
 
 def _markdown_block(block: Block) -> str:

@@ -7,7 +7,7 @@ from stella_cli.reports.profiling import milliseconds, percent
 from stella_cli.reports.search_plots import knob_plots, latency_plot, pareto_plot
 from stella_cli.reports.terminal import megabytes
 from stella_cli.reports.wording import Document
-from stella_cli.search.limits import Check
+from stella_cli.search.limits import Limits
 
 _MOST_ROWS = 300
 
@@ -72,7 +72,7 @@ def _mistakes(document: Document) -> Section:
 
 def _provenance(document: Document) -> Section:
     detail = document["detail"] or {}
-    machine, limits = detail.get("machine"), document.get("limits", {})
+    machine, limits = detail.get("machine"), document.get("limits")
     return Section(
         "Provenance",
         [
@@ -80,7 +80,7 @@ def _provenance(document: Document) -> Section:
                 "Search": f"{document['search']}, {document['time']}, seed {document['seed']}",
                 "Data": f"{document['data']} (profile {document['profile']})",
                 "Held out": document["held_out"],
-                "Limits": ", ".join(Check(name, 0, bound).given for name, bound in limits.items() if bound) or None,
+                "Limits": limits and Limits(**limits).given,
                 "Budget": f"{document['budget_s']:g} s" if "budget_s" in document else None,
                 "Run": document.get("run"),
                 "Model SHA-256": document.get("model_sha256"),

@@ -1,32 +1,36 @@
 """The plots of a sweep or a recommendation."""
 
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from stella_cli.reports.page import Figure
-from stella_cli.reports.plots import ACCENT, COLOURS, FAINT, plot, ticks
+from stella_cli.reports.plots import ACCENT, COLOURS, FAINT, LEGEND_KEY, Margins, name_rows, plot, room_for, ticks
 from stella_cli.reports.wording import Document, heading, ranked
+from stella_cli.runtime.integrity import Damaged
 from stella_cli.search.space import SENSOR_KNOBS
 from stella_cli.search.titles import knob_text
 from stella_cli.workspace import read_json
 
 _MOST_DISTRIBUTIONS = 14
+_GOLDEN = 0.618  # its multiples scatter evenly
 
 
 def pareto_plot(document: Document) -> Figure:
     rows = document["candidates"]
+    titles = list(dict.fromkeys(row["model_title"] for row in rows))
 
     def draw(axes: Axes) -> None:
         front = sorted((row for row in rows if row["pareto"]), key=_ms)
         edge = [*map(_ms, front), max(map(_ms, rows))], [*map(_f1, front), max(map(_f1, front), default=np.nan)]
         axes.step(*edge, where="post", color=FAINT, linewidth=2, label="Pareto front", zorder=1)
-        for number, title in enumerate(dict.fromkeys(row["model_title"] for row in rows)):
+        for number, title in enumerate(titles):
             own, colour = [row for row in rows if row["model_title"] == title], COLOURS[number % len(COLOURS)]
             x, y = np.array([*map(_ms, own)]), np.array([*map(_f1, own)])
             if own[0]["source"] == "estimated":
@@ -45,7 +49,9 @@ def pareto_plot(document: Document) -> Figure:
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
     interval = " The upright line is the chosen point's 95% interval." if "id" in document else ""
-    return plot(f"Accuracy against latency; up and to the left is better.{interval}", draw, height=3.4, wide=True)
+    caption = f"Accuracy against latency; up and to the left is better.{interval}"
+    margins = Margins(right=LEGEND_KEY + room_for([*titles, "Pareto front"]))
+    return plot(caption, draw, height=3.4, wide=True, margins=margins)
 
 
 def knob_plots(document: Document) -> list[Figure]:
@@ -88,37 +94,41 @@ def _knob_plot(document: Document, name: str) -> Figure | None:
             right.grid(False)
 
     what = "first stage" if early else "point"
-    return plot(f"The best {what} at each value, with its 95% interval; grey dots are the others.", draw, height=2.7)
+    caption = f"The best {what} at each value, with its 95% interval; grey dots are the others."
+    return plot(caption, draw, height=2.7, margins=Margins(right=0.2 if early else 0.8, bottom=0.3, top=0.3))
 
 
 def latency_plot(document: Document) -> Figure:
     rows = sorted(ranked(document)[:_MOST_DISTRIBUTIONS], key=_ms)
     measured = rows[0]["source"] == "measured"
+    names = ticks([row["title"] for row in rows], 80)
 
     def draw(axes: Axes) -> None:
         for place, row in enumerate(rows):
             colour = ACCENT if row["id"] == document.get("id") else COLOURS[0]
             if samples := _samples(row["record"], "back_to_back"):
-                spread = np.random.default_rng(0).uniform(-0.27, 0.27, len(samples))
-                axes.scatter(samples, place + spread, 4, colour, alpha=0.35, linewidths=0)
+                spread = 0.54 * (np.arange(len(samples)) * _GOLDEN % 1 - 0.5)
+                axes.plot(samples, place + spread, ".", color=colour, alpha=0.35, markersize=4, markeredgewidth=0)
             elif not measured:
                 axes.hlines(place, row["latency_ms"]["low"], row["latency_ms"]["high"], colour, linewidth=4, alpha=0.5)
             if row["id"] == document.get("id") and (paced := _samples(document.get("record"), "paced")):
                 axes.scatter(paced, [place] * len(paced), 22, COLOURS[3], marker="x", label="At the stride")
                 axes.legend(loc="upper right")
             axes.vlines(_ms(row), place - 0.38, place + 0.38, "black", linewidth=1)
-        axes.set_yticks(range(len(rows)), ticks([row["title"] for row in rows], 80))
-        axes.set(xscale="log", xlabel="Latency, ms", ylim=(len(rows) - 0.4, -0.6))
+        axes.set(xscale="log", xlabel="Latency, ms")
+        name_rows(axes, names)
         _plain_log(axes.xaxis)
 
     caption = "Each dot is one measured prediction" if measured else "Each bar is an estimate's range"
-    return plot(f"{caption}; the black line is the median.", draw, height=0.9 + 0.3 * len(rows), wide=True)
+    height, margins = 0.8 + 0.3 * len(rows), Margins(left=room_for(names))
+    return plot(f"{caption}; the black line is the median.", draw, height=height, wide=True, margins=margins)
 
 
 def _samples(record: str | None, phase: str) -> list[float]:
-    if not (record and Path(record).is_file()):
-        return []
-    return (read_json(Path(record)).get(phase) or {}).get("samples_ms", [])[:300]
+    """None from a measurement that is gone or damaged; its median is still drawn."""
+    with suppress(Damaged):
+        return (read_json(Path(record)).get(phase) or {}).get("samples_ms", [])[:300] if record else []
+    return []
 
 
 def _cap_at_one(axes: Axes) -> None:
@@ -130,7 +140,7 @@ def _plain_log(axis: Axis) -> None:
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 8 * low else tuple(range(1, 10))))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}" if value < 1000 else f"{value:.0f}"))
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_locator(NullLocator())
 
 
 def _ms(row: Document) -> float:

@@ -4,15 +4,15 @@ import csv
 import io
 from pathlib import Path
 
-from stella_cli.data.source import stamp
 from stella_cli.reports import wording
-from stella_cli.reports.page import html, markdown, write_text
+from stella_cli.reports.analysis_report import TITLE, analysis_part
+from stella_cli.reports.page import Section, html, kept_part, markdown, write_text
 from stella_cli.reports.wording import Document
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.output import as_text
 from stella_cli.search.findings import searches, stored
 from stella_cli.training.analyses import stored_analyses
-from stella_cli.workspace import Workspace, key_of
+from stella_cli.workspace import Workspace
 
 FORMATS = {".html": "html", ".md": "markdown", ".csv": "csv"}
 
@@ -24,21 +24,20 @@ def write_report(workspace: Workspace, reference: str | None, output: Path | Non
     name = document["search"] if document else "analyses"
     paths, texts = _paths(output or workspace.folder("reports", name)), {"csv": spreadsheet(document)}
     if set(paths) != {"csv"}:
-        key = key_of(name, [result["analysis"] for result in analyses], stamp(Path(__file__).parent))
-        texts |= workspace.remembered("cache/pages", key, lambda: _pages(document, analyses))
+        title, parts = TITLE, [analysis_part(workspace, result) for result in analyses]
+        if document:
+            title = f"stella {document['kind']} for {document['profile']} on {document['target']}"
+            parts.insert(0, kept_part(workspace, name, lambda: _sections(document)))
+        texts |= {"html": html(title, parts), "markdown": markdown(title, parts)}
     for kind, path in paths.items():
         write_text(path, texts[kind])
     return {"search": document and name} | {kind: str(path.resolve()) for kind, path in paths.items()}
 
 
-def _pages(document: Document | None, analyses: list[Document]) -> dict[str, str]:
-    from stella_cli.reports import analysis, search_page  # Matplotlib loads only when there is drawing to do
+def _sections(document: Document) -> list[Section]:
+    from stella_cli.reports.search_page import sections  # Matplotlib loads only when there is drawing to do
 
-    title, parts = "stella analysis", list(map(analysis.section, analyses))
-    if document:
-        title = f"stella {document['kind']} for {document['profile']} on {document['target']}"
-        parts = search_page.sections(document) + parts
-    return {"html": html(title, parts), "markdown": markdown(title, parts)}
+    return sections(document)
 
 
 def _paths(output: Path) -> dict[str, Path]:

@@ -56,4 +56,4 @@ def duration(seconds: float) -> str:
 
 
 def megabytes(count: float) -> str:
-    return f"{count / 1e6:.1f} MB"
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e6:.2g} MB"

@@ -45,7 +45,7 @@ def answer_facts(answer: Document) -> dict[str, object]:
         "Power": answer["power_w"] and f"{answer['power_w']:.2f} W on average ({answer['power']['source']})",
         "Headroom": "; ".join(check["text"] for check in answer["headroom"]),
         "Bundle": answer["bundle"],
-        "Deploy": answer["deploy"],
+        "Deploy": answer["deploy"] or "add the bundle's model.onnx and manifest.json to your app's assets",
     }
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from stella_cli.artifacts import RUNS
 from stella_cli.compiling.compiler import describe, publish
+from stella_cli.config.target import LOCAL
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import ConstraintError
 from stella_cli.search.bench import Bench, Result, Setting
@@ -47,11 +48,13 @@ def answer(bench: Bench, goal: Goal, winner: Result) -> Document:
     }
 
 
-def _deploy_command(setting: Setting, bundle: Bundle, point: Point) -> str:
+def _deploy_command(setting: Setting, bundle: Bundle, point: Point) -> str | None:
     target, plan, provider = setting.target, setting.plan, point.knobs["provider"]
+    if plan.host and plan.host.transport == "adb":  # the bundle goes into an app
+        return None
     words = ["stella", "deploy", str(bundle.folder)]
-    if target.name != "local":
-        words += ["--target", setting.target_typed or target.name]
+    if (typed := setting.target_typed or target.name) != LOCAL:
+        words += ["--target", typed]
     words += (
         ["--folder", "deployed"]
         if target.is_local and not plan.host
@@ -82,7 +85,7 @@ def nearest_miss(bench: Bench, screen: Screen, goal: Goal) -> Document:
             raise error
         raise ConstraintError("No file kept the accuracy of its model.", "Add fp32 to --scheme.")
     point, broken = min(standings, key=lambda standing: math.prod(check.load for check in standing[1]))
-    advice = f"Relax the limit to {' '.join(check.relaxed for check in broken)}"
+    advice = f"Relax the limit to {' '.join(check.relaxed(point.stride_s) for check in broken)}"
     if goal.family != ANY and point.profile.model.uses_llm and any(c.limit != "min_f1" for c in broken):
         advice += ", or let a model without an LLM compete with --model any"
     nearest = {

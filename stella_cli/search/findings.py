@@ -28,7 +28,9 @@ _COPIED = (
 )
 
 
-def findings(bench: Bench, reason: Callable[[Result], str | None], unfinished: Callable[[Point], str]) -> Document:
+def findings(
+    bench: Bench, reason: Callable[[Result], str | None], unfinished: Callable[[Point], str] = lambda _: "not tried"
+) -> Document:
     titles, results = Titles(bench.points), bench.results()
     front, first = pareto(results), bench.usable()[0]
     skipped = {point: bench.failures.get(point.key) for point in bench.points if not bench.result(point)}

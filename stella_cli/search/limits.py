@@ -55,10 +55,11 @@ class Check(NamedTuple):
         side = "under" if self.limit == "min_f1" else "over"
         return f"{self.figure} is {side} {self.given}"
 
-    @property
-    def relaxed(self) -> str:
+    def relaxed(self, stride_s: float) -> str:
         """The flag with a value that this point would meet, rounded the safe way."""
         enough = self.value - 0.001 if self.limit == "min_f1" else self.value * 1.01
+        if self.limit == "max_duty" and enough > 1:  # no share of this stride would do
+            return f"--stride {1.01 * self.load * stride_s:.3g}s"
         return f"{self.flag} {self.written(max(enough, 0)).replace(' ', '')}"
 
     def described(self) -> dict[str, Any]:
@@ -81,6 +82,10 @@ class Limits:
     max_window: float | None = None  # seconds
     max_power: float | None = None  # watts
     max_ram_asked: bool = True  # or else it is the target's memory
+
+    @property
+    def given(self) -> str:
+        return ", ".join(check.given for check in self.checks({figure: 0 for figure, *_ in _RULES.values()}))
 
     def checks(self, figures: Figures) -> list[Check]:
         """Of the limits that are set, those whose figure is known."""

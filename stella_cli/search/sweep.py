@@ -22,7 +22,7 @@ def sweep(setting: Setting, base: Profile, knobs: Knobs, *, dry_run: bool = Fals
         if not (results := bench.results()):
             raise next(iter(bench.failures.values()))
         best = max(results, key=lambda result: result.score.macro_f1)
-        document = findings(bench, lambda result: None if result.sound else "failed the accuracy gate", str)
+        document = findings(bench, lambda result: None if result.sound else "failed the accuracy gate")
         return store(setting.workspace, {"kind": "sweep"} | document | {"detail": detail(bench, best)})
 
 

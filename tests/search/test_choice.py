@@ -72,7 +72,7 @@ def test_a_choice_is_made_whenever_something_fits_and_it_keeps_the_limits(pairs,
 def test_the_suggested_limit_can_be_typed_and_is_then_met(share, limit):
     parsers = {"max_latency": quantities.duration, "max_size": quantities.size, "max_power": quantities.power}
     value = share * (1e9 if limit == "max_size" else 0.9)
-    typed = parsers.get(limit, quantities.fraction)(Check(limit, value, 0).relaxed.split()[1])
+    typed = parsers.get(limit, quantities.fraction)(Check(limit, value, 0).relaxed(1).split()[1])
     assert Check(limit, value, typed).load <= 1
 
 

@@ -2,12 +2,19 @@ import json
 import shlex
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from stella_cli.config.target import load_target
+from stella_cli.profiling.hosts import parse_host
+from stella_cli.profiling.plan import Plan
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.search import trials
+from stella_cli.search.answer import _deploy_command
+from stella_cli.search.bench import Setting
+from stella_cli.search.space import Point
 from tests.devices.conftest import board  # noqa: F401
 from tests.recordings import write_plain_csv
 from tests.search.conftest import SPACE
@@ -79,6 +86,24 @@ def test_when_nothing_fits_the_advice_leads_to_an_answer(again):
     assert "The nearest is STELLA" in outcome.err
     advice = outcome.err.split("Relax the limit to ")[1].split(",")[0].split()
     assert again(*advice, "--json").json["size_bytes"] <= float(advice[1].removesuffix("MB")) * 1e6
+
+
+def test_a_stride_that_no_point_keeps_up_with_is_answered_with_one_that_would_do(again):
+    outcome = again("--stride", "0.1ms")
+    assert outcome.code == 3
+    flag, stride = outcome.err.split("Relax the limit to ")[1].split(",")[0].split()
+    assert (flag, again(flag, stride, "--json").json["worst_duty_cycle"]) == ("--stride", pytest.approx(0.48, abs=0.02))
+
+
+def test_the_deploy_command_repeats_the_choice():
+    point = Point(None, {"provider": "CUDAExecutionProvider", "threads": None})
+
+    def command(host):
+        setting = Setting(None, load_target(), Plan(parse_host(host)))
+        return _deploy_command(setting, SimpleNamespace(folder="my bundle"), point)
+
+    assert command("pi") == "stella deploy 'my bundle' --host ssh://pi --provider CUDAExecutionProvider"
+    assert command("adb://") is None
 
 
 def test_the_terminal_says_when_the_llm_adds_nothing(again):

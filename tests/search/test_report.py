@@ -6,11 +6,15 @@ import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
+import matplotlib.figure
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from matplotlib.image import imread
 
-from stella_cli.reports.page import Section, Table, markdown
+from stella_cli.reports import analysis, plots, search_page
+from stella_cli.reports.page import Section, Table, markdown, part
+from stella_cli.reports.search_plots import latency_plot
 from tests.search.conftest import AWKWARD_LABELS, AWKWARD_NAME
 
 
@@ -55,7 +59,7 @@ def test_the_spreadsheet_has_every_point_and_no_formula(report, searched):
 
 @pytest.mark.parametrize("text", [*AWKWARD_LABELS[:2], "a|b *c* `d` [e](f) ~~g~~", "# h", "- i", "1. j", "&amp; \\"])
 def test_markdown_keeps_text_as_text(text):
-    source = markdown("t", [Section("s", [text, Table(["h"], [[text]])])])
+    source = markdown("t", [part([Section("s", [text, Table(["h"], [[text]])])])])
     tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(source)
     inline = [[(child.type, child.content) for child in token.children] for token in tokens if token.children]
     assert inline == [[("text", content)] for content in ("t", "s", text, "h", text)]
@@ -71,6 +75,42 @@ def test_one_format_is_chosen_by_the_file_name(again, stella, tmp_path):
 def test_a_search_that_found_nothing_still_has_a_report(again, stella):
     assert again("--max-size", "10kB").code == 3
     assert "No point meets the limits" in Path(stella("report", "--json").json["html"]).read_text()
+
+
+def test_limits_are_shown_as_they_were_given(again, stella, report):
+    assert "--max-duty 50%, the target's " in report["markdown"].read_text()
+    assert again("--max-ram", "900MB", "--min-f1", "0.5").code == 0
+    shown = Path(stella("report", "--json").json["markdown"]).read_text()
+    assert "--min-f1 0.5, --max-duty 50%, --max-ram 900 MB" in shown
+
+
+def test_a_damaged_measurement_costs_only_its_dots(searched, tmp_path):
+    (record := tmp_path / "measurement.json").write_text("{")
+    rows = [row | {"source": "measured", "record": str(record)} for row in searched.answer["candidates"]]
+    assert rows[0]["title"].encode() in latency_plot(searched.answer | {"candidates": rows}).svg
+
+
+@pytest.mark.parametrize("names", [["a", "b"], ["W" * 50, *map(str, range(7))], [f"label {n}" for n in range(30)]])
+def test_no_text_is_cut_off(searched, monkeypatch, names):
+    overhangs = []
+
+    def measured(figure, *_, **__):
+        overhangs.append(max(*-figure.get_tightbbox().min, *figure.get_tightbbox().max - figure.get_size_inches()))
+
+    monkeypatch.setattr(matplotlib.figure.Figure, "savefig", measured)
+    plots.heat_map("", np.eye(len(names)), names, names, axes_names=("True", "Predicted"))
+    plots.bars("", dict.fromkeys(names, 1), "F1")
+    analysis._scatter("", np.eye(len(names))[:, :2], np.array(names))
+    if len(names) == 2:
+        search_page.sections(searched.answer)
+    assert len(overhangs) >= 3 and max(overhangs) < 0.03  # inches
+
+
+def test_an_analysis_is_drawn_once_and_joins_the_search(again, stella, monkeypatch):
+    assert stella("analyze", "--permutations", 100).code == 0
+    monkeypatch.setattr(analysis, "section", None)
+    page = Path(stella("report", "--json").json["html"]).read_text()
+    assert page.index("Provenance") < page.index("What the sensor can tell apart") < page.index("</body>")
 
 
 def test_an_empty_workspace_says_what_to_run(stella):
