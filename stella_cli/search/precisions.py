@@ -7,7 +7,6 @@ from stella_cli.compiling.schemes import QUANTIZED, Request, default_scheme
 from stella_cli.config.target import Target
 from stella_cli.profiling.plan import Plan
 from stella_cli.profiling.profile import profile_model
-from stella_cli.runtime.bundle import Bundle
 
 
 def compare_precisions(compiler: Compiler, target: Target, max_drop: float, stride_s: float | None) -> dict[str, Any]:
@@ -15,9 +14,8 @@ def compare_precisions(compiler: Compiler, target: Target, max_drop: float, stri
     uses_llm = compiler.run.profile.model.uses_llm
     every: tuple[str, ...] = ("fp32", *QUANTIZED)
     schemes = [s for s in every if s in target.schemes and (uses_llm or not s.endswith("-llm"))]
-    bundles: dict[str, Bundle] = {
-        scheme: compiler.bundle(Request(scheme, max_drop), target, stride_s) for scheme in schemes
-    }
+    usual = default_scheme(target, uses_llm)  # fp32, where the target lists nothing that suits this model
+    bundles = {s: compiler.bundle(Request(s, max_drop), target, stride_s) for s in dict.fromkeys([*schemes, usual])}
     rows: dict[str, dict[str, Any]] = {}
     for scheme, bundle in bundles.items():
         timing = profile_model(compiler.workspace, bundle, target, Plan(quick=True, reuse=True))
@@ -26,7 +24,7 @@ def compare_precisions(compiler: Compiler, target: Target, max_drop: float, stri
     notes = []
     if "fp16" in rows and not target.fast_fp16:
         notes.append("fp16 is only storage here: this processor converts it to fp32 to compute, so do not choose it.")
-    usable = [s for s in schemes if rows[s]["gate_passed"] and (s != "fp16" or target.fast_fp16)]
-    best = min(usable, key=lambda s: rows[s]["latency_ms"]["p50"], default=default_scheme(target, uses_llm))
+    usable = [s for s in rows if rows[s]["gate_passed"] and (s != "fp16" or target.fast_fp16)]
+    best = min(usable, key=lambda s: rows[s]["latency_ms"]["p50"], default=usual)
     bundles[best].folder.touch()  # the newest bundle is the one that later commands pick
     return rows[best] | {"schemes": list(rows.values()), "notes": notes}
