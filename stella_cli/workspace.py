@@ -45,6 +45,10 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         _flush(draft)
         draft.replace(path)
+    except OSError as error:
+        if error.filename in (draft, str(draft)):  # the user knows nothing of the draft
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
@@ -99,7 +103,7 @@ class Workspace:
     @classmethod
     def open(cls, root: Path | None = None) -> "Workspace":
         """Nothing is created until something is stored."""
-        workspace = cls(Path(root or os.environ.get("STELLA_WORKSPACE") or "stella-workspace").resolve())
+        workspace = cls(Path(root or os.environ.get("STELLA_WORKSPACE") or "stella-workspace").expanduser().resolve())
         marker = workspace.root / _MARKER
         if marker.is_file():
             try:

@@ -25,6 +25,17 @@ def test_a_failed_build_leaves_nothing_and_a_finished_one_is_kept(workspace):
     assert [path.name for path in folder.iterdir()] == ["whole"]
 
 
+def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("STELLA_WORKSPACE", "~/mine")
+    assert Workspace.open().root == tmp_path / "mine"
+
+
+def test_a_file_that_cannot_be_written_is_named_and_not_its_draft(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"absent/mine\.json'$"):
+        write_json(tmp_path / "absent/mine.json", {})
+
+
 def test_callers_at_once_build_once(workspace):
     builds = []
     with ThreadPoolExecutor(4) as pool:
