@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +40,9 @@ class ModelFile:
         workspace: Workspace,
         source: Bundle | Path,
         shapes: dict[str, Shape] | None = None,
-        loading_s: float = _LOADING_S,
+        loading_s: float | None = _LOADING_S,
     ) -> "ModelFile":
+        """A plain file is run apart, for `loading_s` at most. None is for a file that stella wrote."""
         if isinstance(source, Path) and source.is_dir():
             source = Bundle.open(source)
         bundle = source if isinstance(source, Bundle) else None
@@ -54,9 +56,9 @@ class ModelFile:
             from stella_cli.profiling.graph import describe  # onnx takes 0.4 s to load
             from stella_cli.profiling.graph_process import describe_apart
 
-            return describe(path, {}) if bundle else describe_apart(path, shapes or {}, loading_s)
+            return describe(path, {}) if bundle or not loading_s else describe_apart(path, shapes or {}, loading_s)
 
-        graph = workspace.remembered("graphs", key_of(digest, shapes), count)
+        graph = workspace.remembered("graphs", key_of(digest, shapes, version("stella-cli")), count)
         beside = [*graph["external_files"], *([MANIFEST_FILE] if bundle else [])]
         if any(Path(name).is_absolute() or ".." in Path(name).parts for name in beside):
             raise InputError(f"{path} keeps weights outside its folder.", "Save it with its data file beside it.")

@@ -105,7 +105,7 @@ def _timed(target: Target, plan: Plan) -> dict[str, Any]:
         for name, (graph, amount) in graphs.items():
             path = scratch.folder(name) / "probe.onnx"
             onnx.save(graph, path)
-            record = read_json(measure(scratch, ModelFile.open(scratch, path), target, quick))
+            record = read_json(measure(scratch, ModelFile.open(scratch, path, loading_s=None), target, quick))
             rates[name] = amount / np.median(record["back_to_back"]["samples_ms"]) * 1e3
             peaks.append(record["peak_rss_bytes"])
             update(len(rates))
