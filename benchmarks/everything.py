@@ -1,6 +1,6 @@
 """Time and peak memory of every command and of the Python API, on generated inputs of several shapes.
 
-    python -m benchmarks.everything [--cases usual,data] [--steps train,runs] [--keep FOLDER] [--processor-time]
+    python -m benchmarks.everything [--cases usual,data] [--steps train,runs] [--keep FOLDER] [--write]
 
 cases.py lists both. Each figure is one fresh process, from start to exit. The models are tiny and train for 100 steps,
 so what shows is the work around a model; speed.py times real ones.
@@ -13,8 +13,8 @@ import http.server
 import itertools
 import json
 import os
+import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,7 +26,12 @@ from benchmarks.cases import CASES, STEPS
 
 READING_S = 1.0
 ROOT = Path(__file__).parents[1]
+_DOC = ROOT / "docs/scale.md"
 _REVIEWED_SHARE = 27 / 355  # HiT-HAR's
+
+
+class Failed(Exception):
+    """A step ended with an error."""
 
 
 class Bench:
@@ -37,9 +42,7 @@ class Bench:
         folder = self.root / case
         if not folder.exists():
             if CASES[case].runs:
-                for need in {need for step in STEPS.values() if case in step.cases for need in step.needs}:
-                    self.require("usual", need)
-                shutil.copytree(self.folder("usual"), folder, symlinks=True)
+                self.require("usual", "profile")  # so that there is a run, a bundle and a measurement to copy
             folder.mkdir(parents=True, exist_ok=True)
             subprocess.run([sys.executable, "-m", "benchmarks.generated", case, folder], cwd=ROOT, check=True)
         return folder
@@ -60,7 +63,7 @@ class Bench:
             _, status, used = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         if os.waitstatus_to_exitcode(status) not in (0, 3):  # so little training may miss an accuracy gate
-            sys.exit(f"{name} failed on the case {case}:\n{errors.read_text()}")
+            raise Failed(f"{name} failed on the case {case}:\n{errors.read_text()}")
         output.rename(folder / f"{name}.out")
         if name == "labels-sample":  # the reviewer agrees with every row
             sheet = folder / "review.csv"
@@ -68,7 +71,7 @@ class Bench:
         return {"wall_s": seconds, "processor_s": used.ru_utime + used.ru_stime, "peak_mb": used.ru_maxrss * 1024 / 1e6}
 
     def _command(self, case: str, name: str) -> list[str]:
-        facts = {**vars(CASES[case]), "server": f"{self.server}/{case}"}
+        facts = {**vars(CASES[case]), "recordings": CASES[case].recordings, "server": f"{self.server}/{case}"}
         facts["reviewed"] = round(_REVIEWED_SHARE * CASES[case].narrations)
         for key, maker in (("run", "train"), ("bundle", "quantize")):
             if (made := self.folder(case) / f"{maker}.out").exists():
@@ -85,9 +88,27 @@ class _Files(http.server.SimpleHTTPRequestHandler):
         """The table is all that is printed."""
 
 
-def _cell(name: str, seconds: float, peak_mb: float) -> str:
+def _cell(bench: Bench, case: str, name: str, clock: str) -> str:
+    try:
+        figures = bench.run(case, name)
+    except Failed as failure:  # the rest of a long pass is still worth having
+        print(failure, file=sys.stderr)
+        return "failed"
+    seconds, peak_mb = figures[clock], figures["peak_mb"]
     bold = "**" * (STEPS[name].reads and seconds > READING_S)
     return f"{bold}{seconds:.{2 if seconds < 2 else 1}f}{bold} / {peak_mb:.0f}"
+
+
+def table(rows: dict[str, dict[str, str]], cases: list[str]) -> str:
+    lines = ["| | " + " | ".join(cases) + " |", "|---" + "|---:" * len(cases) + "|"]
+    for name in filter(rows.get, STEPS):
+        lines.append(f"| {name} | " + " | ".join(rows[name].get(case, "") for case in cases) + " |")
+    return "\n".join(lines) + "\n"
+
+
+def write_into(page: Path, measured: str) -> None:
+    text = page.read_text(encoding="utf-8")
+    page.write_text(re.sub(r"^\| \| .*\n(\|.*\n)+", measured, text, count=1, flags=re.MULTILINE), encoding="utf-8")
 
 
 def main() -> None:
@@ -96,6 +117,7 @@ def main() -> None:
         parser.add_argument(option, type=lambda text: text.split(","), default=list(known), help=", ".join(known))
     parser.add_argument("--keep", type=Path, help="keep inputs and workspaces here; what is done stays done")
     parser.add_argument("--processor-time", action="store_true", help="in place of wall time, for a busy machine")
+    parser.add_argument("--write", action="store_true", help=f"put the table into {_DOC.relative_to(ROOT)} too")
     options = parser.parse_args()
     if unknown := {*options.cases} - {*CASES} | {*options.steps} - {*STEPS}:
         parser.error(f"there is no {', '.join(sorted(unknown))}")
@@ -109,13 +131,12 @@ def main() -> None:
             rows: dict[str, dict[str, str]] = {}
             for case, name in itertools.product(cases, filter(options.steps.count, STEPS)):
                 if case in STEPS[name].cases:
-                    figures = bench.run(case, name)
-                    rows.setdefault(name, {})[case] = cell = _cell(name, figures[clock], figures["peak_mb"])
+                    rows.setdefault(name, {})[case] = cell = _cell(bench, case, name, clock)
                     print(case, name, cell, file=sys.stderr)
-    print(f"Seconds / MB. Bold is over the target of {READING_S:g} s for a command that only reads.\n")
-    print("| | " + " | ".join(cases) + " |\n|---" + "|---:" * len(cases) + "|")
-    for name in filter(rows.get, STEPS):
-        print(f"| {name} | " + " | ".join(rows[name].get(case, "") for case in cases) + " |")
+    print(measured := table(rows, cases), end="")
+    if options.write:
+        write_into(_DOC, measured)
+    sys.exit("failed" in measured)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def write_csv(path: Path, columns: dict[str, np.ndarray], options: str = "", mos
 
 
 def write_recordings(case: Case, folder: Path) -> None:
-    data, each = folder / ("recordings" if case.files > 1 else "recordings.csv"), case.rows // SUBJECTS
+    data, each = folder / case.recordings, case.rows // SUBJECTS
     write_csv(data, table(case, range(1, SUBJECTS + 1), each), ", partition_by (recording)" * (case.files > 1))
     wearer = table(case, range(SUBJECTS + 1, SUBJECTS + 2), max(each, 8 * case.labels * case.samples))
     write_csv(folder / "wearer.csv", wearer)
@@ -80,12 +80,12 @@ def write_download(path: Path, rows: int) -> None:
         archive.writestr("Subject1/a1t1.mat", content.getvalue())
 
 
-def crowd(workspace: Path, count: int) -> None:
-    """Fill the workspace with older copies of a run, a bundle and a measurement, under other ids."""
+def crowd(workspace: Path, source: Path, count: int) -> None:
+    """Fill the workspace with old copies of the source's run, bundle and measurement, under other ids."""
     for kind in ("runs", "bundles", "measurements"):
-        entries = sorted((workspace / kind).iterdir())
-        for number in range(count - len(entries)):
-            copy = shutil.copytree(entries[0], workspace / kind / f"{number:012x}", copy_function=os.link)
+        original = min((source / kind).iterdir())
+        for number in range(count):
+            copy = shutil.copytree(original, workspace / kind / f"{number:012x}", copy_function=os.link)
             if kind == "runs":
                 write_json(copy / RECORD_FILE, read_json(copy / RECORD_FILE) | {"id": copy.name})
             os.utime(copy, (number, number))
@@ -93,7 +93,7 @@ def crowd(workspace: Path, count: int) -> None:
 
 def main(case: Case, folder: Path) -> None:
     if case.runs:
-        return crowd(folder / "workspace", case.runs)
+        crowd(folder / "workspace", folder.parent / "usual/workspace", case.runs)
     if not (folder.parent / "llm").exists():
         from tests.tiny import write_llm
 

@@ -19,32 +19,34 @@ from pathlib import Path
 from tests.manual.pages import PAGES, commands
 
 NEEDS = {
-    r"--pytorch cuda|hit-har-paper": "a GPU",
-    r"jetson.*--host|--host.*jetson": "TensorRT on a Jetson",
-    r"/dev/tty": "a serial port",
-    r"^data fetch": "the publisher's server; tests/data fetches from a local one",
+    r"--pytorch cuda": "a GPU",
     r"--cluster": "a cluster; tests/search starts one",
-    r"^study \w": "dozens of models; tests/training runs small studies",
-    r"^evaluate --leave-out|^quantize$|--front-end": "seconds to trace one more model; other tests run these",
-    r"my-pi.toml": "seconds of timing; tests/devices probes a board",
+    r"^evaluate --leave-out|^quantize( --scheme int8)?$|--front-end": "seconds to trace one more model",
     r"^train ego4d": "Ego4D's files; tests/analysis trains on such",
     r"--random-weights": "GPT-2 at its full size; tests/targets builds small ones",
 }
-# Added to a command, so that it makes few models.
+# Added to a command, so that it makes few models and waits little. The last of two equal options counts.
 SHORTCUTS = {
     r"^recommend": "--window 2s --rate 50Hz --channels all --tokens 1 --threads 1 --scheme int4-llm,int8",
     r"^sweep": "--dry-run",
     r"^personalize .*--data": "--quick",
+    r"^study \w": "--seeds 0 --folds none",
+    r"^study benchmark": "--only trees",
+    r"^study ablation": "--only default",
+    r"^study tokenizers": "--only tower",
+    r"^study hit-har": "--only hit-har",
+    r"^study context": "--only short",
+    r"--duration.*jetson": "--duration 0.5s --target raspberry-pi-5",  # the board has no TensorRT
 }
 NO_ROUTE = "a connection with no route"
 LAST = "personalize.md"  # it leaves a personal run as the newest
-SLOW_PAGE = "hit-har.md"  # only its training is run: its GRU takes long to export, which tests/models does
+SLOW_PAGE = "hit-har.md"  # its GRU takes long to export, so no later command may find its run the newest
 
 
 def script():
     """Each line that can be run, once."""
     pages = sorted(PAGES, key=lambda page: (page.name == SLOW_PAGE, page.name == LAST))
-    lines = [line for page in pages for line in commands(page) if page.name != SLOW_PAGE or line.startswith("train")]
+    lines = [line for page in pages for line in commands(page)]
     return [line for line in dict.fromkeys(lines) if not any(re.search(need, line) for need in NEEDS)]
 
 
@@ -62,12 +64,15 @@ def attempts():
     return sum(int(counts.get(name, 0)) for name in names)
 
 
-def typed(line, endpoint):
-    """The arguments, with this test's own device, server and ids in the place of the manual's."""
+def typed(line, endpoint, mirror):
+    """The arguments, with this test's own device, servers and ids in the place of the manual's."""
     from stella_cli.workspace import Workspace
+    from tests.manual import stand_ins
 
     line = re.sub(r"ssh://\S+", f"ssh://board --python {shlex.quote(sys.executable)}", line)
     line = re.sub(r"http://\S+", endpoint, line)
+    line = re.sub(r"^data fetch \S+", rf"\g<0> --url {mirror}/download.zip", line)
+    line = re.sub(r"/dev/tty\w+", lambda _: stand_ins.serial_port(), line)
     for names, kind in ((r"\b(BUNDLE|my-bundle)\b", "bundles"), (r"\bRUN\b", "runs")):
         line = re.sub(names, next((folder.name for folder in Workspace.open().entries(kind)), "none"), line)
     return shlex.split(" ".join([line, *(flags for start, flags in SHORTCUTS.items() if re.search(start, line))]))
@@ -96,7 +101,7 @@ def fill_in_the_sheet():
 
 def main(folder, llm, isolated, also_as_json):
     os.chdir(folder := Path(folder))
-    os.environ.update(HF_HUB_CACHE=str(folder / "hub"), XDG_CACHE_HOME=str(folder / "cache"))
+    os.environ.update(HF_HUB_CACHE=str(folder / "hub"), XDG_CACHE_HOME=str(folder / "cache"), no_proxy="127.0.0.1")
     os.environ["PATH"] = f"{folder}/bin:{os.environ['PATH']}"
     outcomes = {}
 
@@ -120,12 +125,13 @@ def main(folder, llm, isolated, also_as_json):
         stand_ins.write_files()
         stand_ins.shrink()
         stand_ins.trace_each_model_once()
-    with ssh_server(folder) if SSHD.exists() else contextlib.nullcontext(), chat_server() as chat:
+    board = ssh_server(folder) if SSHD.exists() else contextlib.nullcontext()
+    with board, chat_server() as chat, stand_ins.mirror() as mirror:
         for line in script():
-            if "ssh://" in line and not SSHD.exists():
+            if re.search("ssh://|my-pi", line) and not SSHD.exists():
                 continue
             with watched(line) as outcome:
-                outcome |= run(arguments := typed(line, chat.url))
+                outcome |= run(arguments := typed(line, chat.url, mirror))
                 if line in also_as_json:
                     outcome["json"] = json.loads(run([*arguments, "--json"])["out"] or "null")
             if line.startswith("labels sample") and not outcome["code"]:

@@ -57,7 +57,7 @@ def test_none_of_the_readme_is_left_out():
 def test_only_a_host_or_server_that_was_named_is_contacted(outcomes):
     if NO_ROUTE not in outcomes:
         pytest.skip("needs a network namespace")
-    named = {line for line in outcomes if re.search("--host|--endpoint", line)}
+    named = {line for line in outcomes if re.search("--host|--endpoint|^data fetch", line)}
     assert {line for line, outcome in outcomes.items() if outcome["attempts"]} == {NO_ROUTE, *named}
     assert all(outcomes[line]["attempts"] == 1 for line in named if line.startswith(("deploy", "doctor", "profile")))
 

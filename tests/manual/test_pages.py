@@ -6,6 +6,8 @@ import shlex
 import pytest
 import typer.main
 
+from benchmarks import everything
+from benchmarks.cases import CASES, STEPS
 from stella_cli.commands.app import app
 from tests.bundles import write_bundle
 from tests.manual.pages import PAGES, README, commands
@@ -76,3 +78,13 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = README.read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_table_of_times_has_the_benchmarks_cells(tmp_path):
+    page = (README.parent / "docs/scale.md").read_text(encoding="utf-8")
+    marks = everything.table({name: dict.fromkeys(step.cases, "x") for name, step in STEPS.items()}, list(CASES))
+    assert marks in re.sub(r"(?<=\| )([\d.*]+ / \d+|not run)(?= \|)", "x", page)
+    (copy := tmp_path / "scale.md").write_text(page, encoding="utf-8")
+    everything.write_into(copy, marks)
+    written = copy.read_text(encoding="utf-8")
+    assert marks in written and written.count("\n") == page.count("\n")
