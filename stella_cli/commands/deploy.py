@@ -36,6 +36,8 @@ def deploy(
     from stella_cli.search.references import bundle_model_for
     from stella_cli.workspace import Workspace
 
+    if rollback and bundle:
+        raise typer.BadParameter("it returns to the previous model, so give no bundle", param_hint="--rollback")
     store, device_target = Workspace.open(workspace), load_target(target)
     if provider:
         from stella_cli.search.space import on_engine

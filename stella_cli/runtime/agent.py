@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from . import facts, store, telemetry
+from .bundle import Bundle
 from .errors import InputError
 from .wire import Child, Closed, Link, Silent
 
@@ -153,8 +154,10 @@ class Agent:
         root = Path(home).expanduser().resolve()
         if not store.linked(root, store.PREVIOUS):
             raise InputError(f"{root} holds no previous model.", "Deploy the bundle that you want instead.")
-        with store.only_deployment(root):
-            store.switch(root, (root / store.PREVIOUS).resolve())
+        half_done = store.linked(root, store.CURRENT) == store.linked(root, store.PREVIOUS)
+        with store.only_deployment(root):  # which finishes a switch that was killed between its two steps
+            if not half_done:
+                store.switch(root, Bundle.verified((root / store.PREVIOUS).resolve()).folder)
             return _releases(root)
 
 
