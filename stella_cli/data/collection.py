@@ -162,7 +162,7 @@ def _spellings(counts: Counter[str]) -> dict[str, str]:
 
 def _tidy(text: str) -> str:
     """Spreadsheets write 12 as 12.0, and macOS writes an accent apart from its letter."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text.strip()))
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text.replace("\0", "").strip()))
 
 
 def settle_labels(recordings: list[Recording], spec: DataSpec) -> list[str]:

@@ -32,6 +32,7 @@ _UNREAD = (".xlsx", ".xls", ".ods", ".gz", ".bz2", ".xz", ".7z", ".rar", ".tar",
 _PROSE = re.compile(r"read_?me|licen[cs]e|changelog|sha\d+|md5", re.IGNORECASE)
 _APP_DETAILS = re.compile(r"(.*/)?(meta/\w+|Metadata|Annotation)\.csv", re.IGNORECASE)
 _FORMATS = "stella reads CSV and other text tables, Parquet, .npy, UEA .ts and Edge Impulse files (docs/data.md)."
+_MOST_DEVICES = 19  # a full-body suit has 17
 _SLOW_BYTES, _SLOW_FILES = 30_000_000, 500
 
 
@@ -100,10 +101,9 @@ def read_streams(members: list[Member], spec: DataSpec, split_captures: bool = F
                 except NoTable as error:
                     refusals[member] = error
         chosen = _with_motion(plans, spec)
-        for member, plan in chosen.items():
+        for plan in chosen.values():
             plan.check()
-            if len(plan.channels) > MOST_CHANNELS:
-                raise InputError(f"{member} has more than {MOST_CHANNELS} channels.", "Give a row per sample.")
+            _check_width(plan, spec)
         slow_bytes = _SLOW_BYTES * (len(chosen) <= _SLOW_FILES)
         with _bar("Reading", sum(member.size for member in chosen), slow_bytes) as update:
             for (member, plan), table in zip(chosen.items(), reader.read(chosen, update), strict=True):
@@ -123,6 +123,17 @@ def read_streams(members: list[Member], spec: DataSpec, split_captures: bool = F
     ]:
         log.warning("Left out, as they hold no motion samples: %s.", listed(skipped, 6))
     return streams
+
+
+def _check_width(plan: Plan, spec: DataSpec) -> None:
+    if len(plan.channels) > MOST_CHANNELS:
+        raise InputError(f"{plan.origin} has more than {MOST_CHANNELS} channels.", "Give a row per sample.")
+    numbered = [name for name in plan.names if meaning(name).axis == "x" and meaning(name).place.isdecimal()]
+    if len(numbered) > _MOST_DEVICES and plan.clock_kind in ("", "counter") and not spec.channels:
+        raise InputError(
+            f"Each row of {plan.origin} seems to be a whole window: it has {listed(numbered, 3)}, and no time.",
+            "Give a row per sample, or X.npy and Y.npy. If these are separate sensors, name them with --channels.",
+        )
 
 
 def _bar(title: str, total: int, slow: int) -> AbstractContextManager[Callable[..., None]]:
@@ -179,5 +190,6 @@ def _sensor_logger(stream: Recording, by_path: dict[str, Member], spec: DataSpec
     if "rotationratex" in map(plain, stream.channels):
         units = {"linear_acc": "m/s^2" if standard else "g"}
         units["gravity"] = "g" if path.stem == "WristMotion" and not standard else "m/s^2"
-        stream.units = with_units(stream.channels, with_units(stream.channels, stream.units, units), spec.units)
+        pairs = zip(stream.channels, stream.units, strict=True)
+        stream.units = with_units(stream.channels, [units.get(meaning(n).sensor, own) for n, own in pairs], spec.units)
     return stream

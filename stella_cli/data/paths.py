@@ -86,18 +86,20 @@ def infer(recordings: list[Recording], guess: bool) -> None:
     for recording, part in zip(recordings, _parts(paths), strict=True):
         recording.part = recording.part or part
     needs_subject = not any(recording.subject for recording in recordings)
+    by_letter = False  # `s1` may be a session as well
     for pattern in (_SUBJECT, _NAMED_SUBJECT, _SHORT_SUBJECT):
         matches = [pattern.search(path) for path in paths]
         if all(matches):
             if needs_subject:
                 _take_subjects(recordings, [found[1] for found in matches if found])
+                by_letter = pattern is _SHORT_SUBJECT
             paths, needs_subject = [pattern.sub("/", path) for path in paths], False
             break
     needs_label = all(recording.labels is None for recording in recordings)
-    if not (guess and (needs_label or needs_subject)):
+    if not (guess and (needs_label or needs_subject or by_letter)):
         return
 
-    clues = _clues(paths, in_file_names=needs_label)
+    clues = _clues(paths, in_file_names=needs_label or by_letter)
     if not needs_subject:  # names that only repeat the subject say nothing new
         subjects = [recording.subject for recording in recordings]
         clues = [clue for clue in clues if len(set(zip(clue, subjects, strict=True))) > len(set(subjects))]
@@ -124,6 +126,8 @@ def infer(recordings: list[Recording], guess: bool) -> None:
         others = [
             clue for clue in others if len(set(zip(clue, given, strict=True))) > len(set(given)) or len(set(given)) == 1
         ]
+    if by_letter:
+        _check_subjects(recordings, others)
     if needs_subject and len(others) == 1 and all(others[0]):
         _take_subjects(recordings, others[0])
 
@@ -147,6 +151,17 @@ def _take_subjects(recordings: list[Recording], subjects: list[str]) -> None:
     log.info("Taking subjects from the paths: %s.", listed(sorted(set(subjects), key=natural)))
     for recording, subject in zip(recordings, subjects, strict=True):
         recording.subject = subject
+
+
+def _check_subjects(recordings: list[Recording], others: list[list[str]]) -> None:
+    """People outnumber sessions, and splitting `ann/s1` from `ann/s2` would test on those who were trained on."""
+    subjects = sorted({recording.subject for recording in recordings}, key=natural)
+    for names in (sorted(set(clue) - PLACES - _MANNERS - {""}) for clue in others):
+        if len(names) >= len(subjects) > 1:
+            raise InputError(
+                f"Either of two parts of the paths may be the subject: {listed(subjects, 4)}; or {listed(names, 4)}.",
+                "Say which: stella data inspect PATH --path-pattern '{subject}/*/{label}' --write-profile my.toml",
+            )
 
 
 def _check_unlabelled(recordings: list[Recording], labels: list[str]) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 import re
 from dataclasses import dataclass, field
 from typing import Sequence
@@ -30,12 +32,13 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "-", "--", "?
 _STATED_RATE = re.compile(r"(?:\bat|sampl\w{0,20}|rate|frequency|\bfs)[\s:=,;]*(\d{1,9}(?:\.\d+)?)\s*Hz", re.IGNORECASE)
 _PART = re.compile(r"(train|test)(ing)?|val(id(ation)?)?", re.IGNORECASE)
 _SECONDS_AND_FRACTION = re.compile(r"(sec|second)s? (nanosec|nsec|usec|microsec|msec|millisec)(ond)?s?")
+_INSIST = "!"
 _SENSOR_OF = {"acceleration": "acc", "rotation": "gyro", "field": "mag"}
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user says about the files. It overrides what they say themselves, except for their rate."""
+    """What the user says about the files. It overrides what they say themselves, except for their rate and units."""
 
     columns: Sequence[str] = ()
     rename: dict[str, str] = field(default_factory=dict)
@@ -124,7 +127,6 @@ def make_plan(layout: Layout, origin: str, hints: Hints, sensor: str = "") -> Pl
     stated = {float(rate) for rate in _STATED_RATE.findall(layout.preamble)} - {0}
     plan = Plan(origin, layout, dialect, dialect.rate_hz or (stated.pop() if len(stated) == 1 else hints.rate_hz))
     rename = {plain(old): new for old, new in {**dialect.rename, **hints.rename}.items()}
-    _check_units(hints.units, [*rename.values(), *(name for name, _ in headers)])
     by_role: dict[str, list[int]] = {}
     ranks, units = {}, {}
     for column, (header, (name, unit)) in enumerate(zip(layout.names, headers)):
@@ -142,7 +144,8 @@ def make_plan(layout: Layout, origin: str, hints: Hints, sensor: str = "") -> Pl
                 name = f"{sensor or _SENSOR_OF[quantity_of(unit)]}_{meaning(name).axis}"
             plan.channels.append(column)
             plan.names.append(name)
-            plan.units.append(_unit_of(name, hints.units) or unit or _unit_of(name, dialect.units))
+            plan.units.append(unit or _unit_of(name, dialect.units))
+    plan.units = list(with_units(plan.names, plan.units, hints.units, [*rename.values(), *layout.names]))
     for role in (roles.LABEL, roles.SUBJECT, roles.SENSOR, roles.PART):
         plan.texts[role] = sorted(by_role.get(role, []), key=ranks.__getitem__)[:1]
     plan.texts[roles.RECORDING] = by_role.get(roles.RECORDING, [])
@@ -153,9 +156,24 @@ def make_plan(layout: Layout, origin: str, hints: Hints, sensor: str = "") -> Pl
     return plan
 
 
-def with_units(names: Sequence[str], units: Sequence[str], given: dict[str, str]) -> tuple[str, ...]:
-    _check_units(given, names)
-    return tuple(_unit_of(name, given) or unit for name, unit in zip(names, units))
+def with_units(
+    names: Sequence[str], stated: Sequence[str], given: dict[str, str], other_columns: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """A given unit may have been meant for other files, so it replaces a stated one only if it ends in `!`."""
+    _check_keys(given, [*names, *(name_and_unit(header)[0] for header in other_columns)])
+    units, overruled = [], []
+    for name, own in zip(names, stated):
+        unit, insisted = _unit_of(name, given), _given_for(name, given).endswith(_INSIST)
+        units.append(unit if insisted else own or unit)
+        overruled += [f"{name} ({own})"] if unit not in ("", units[-1]) else []
+    if overruled:
+        _warn_once(f"Keeping the units that the data states: {listed(overruled)}. To overrule one, write 'acc=g!'.")
+    return tuple(units)
+
+
+@functools.lru_cache(maxsize=1)  # a folder's files would each say the same
+def _warn_once(message: str) -> None:
+    logging.getLogger("stella").warning("%s", message)
 
 
 def _dialect(names: set[str], preamble: str) -> Dialect:
@@ -194,7 +212,7 @@ def _meant_by(key: str) -> Meaning:
     return meaning("time" if roles.role_of(key) == roles.TIME else key)
 
 
-def _check_units(units: dict[str, str], names: Sequence[str]) -> None:
+def _check_keys(units: dict[str, str], names: Sequence[str]) -> None:
     """A misspelt key would leave its sensor in the wrong unit."""
     for key in units:
         meant = _meant_by(key)
@@ -205,20 +223,23 @@ def _check_units(units: dict[str, str], names: Sequence[str]) -> None:
             )
 
 
-def _unit_of(name: str, units: dict[str, str]) -> str:
-    """The unit given for this column, or else for its sensor."""
+def _given_for(name: str, units: dict[str, str]) -> str:
+    """What is given for this column, or else for its sensor."""
     own = meaning(name)
     fitting = (own, own._replace(axis=""), own._replace(axis="", place="")) if own.sensor else (own,)
-    given = [unit for wanted in fitting for key, unit in units.items() if _meant_by(key) == wanted]
-    if not given:
-        return ""
+    return next((unit for wanted in fitting for key, unit in units.items() if _meant_by(key) == wanted), "")
+
+
+def _unit_of(name: str, units: dict[str, str]) -> str:
+    given = _given_for(name, units)
+    unit = unit_named(given.rstrip(_INSIST))
     quantity = "time" if name == "time" else QUANTITY_OF.get(meaning(name).sensor)
-    if not unit_named(given[0]) or quantity not in (None, quantity_of(unit_named(given[0]))):
+    if given and (not unit or quantity not in (None, quantity_of(unit))):
         raise InputError(
-            f"{given[0]!r} is not a known unit for {name}.",
+            f"{given!r} is not a known unit for {name}.",
             "Use g, mg, m/s^2, rad/s, deg/s, mdps, uT, nT or gauss; for time, s, ms, us or ns.",
         )
-    return unit_named(given[0])
+    return unit
 
 
 def _choose_clock(plan: Plan, clocks: list[int], by_role: dict[str, list[int]]) -> None:

@@ -95,7 +95,7 @@ class ScaleCheck:
     def _refuse(self, origin: str, columns: list[int], sensor: str, ratio: float) -> None:
         names = ", ".join(self._channels[column] for column in columns)
         size = f"{ratio:.3g} times" if ratio > 1 else f"{ratio:.2g} of"
-        key = sensor or self._channels[columns[0]]
+        key, stated = sensor or self._channels[columns[0]], self._stated[columns[0]]
         cause, step = "The sensor's unit or range may differ.", f"State the unit, as in --units {key}=g"
         mixups = {180 / math.pi: ("deg/s", "rad/s")} if sensor == "gyro" else _MIXUPS
         for factor, units in mixups.items():
@@ -103,7 +103,9 @@ class ScaleCheck:
             near = sensor == "gyro" or (ratio > 0 and abs(abs(math.log(ratio)) - math.log(factor)) < 0.7)
             if near and self._units[columns[0]] in ("", ours):
                 cause = f"They are probably in {theirs}, and the model takes {ours}."
-                step = f"Pass --units {key}={theirs}" if self._units[columns[0]] else f"Convert them to {ours}"
+                step = f"Pass --units '{key}={theirs}!'" if stated else f"Pass --units {key}={theirs}"
+                if not self._units[columns[0]]:
+                    step = f'Its training data named no unit: convert them, or train with data.units.{key} = "{ours}"'
         if ratio < 1 and sensor == "acc":
             cause += " Or gravity was removed from them."
         raise InputError(

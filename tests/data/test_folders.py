@@ -103,6 +103,24 @@ def test_subjects_and_labels_from_paths(read, files, form, people):
     assert sorted(described(data)) == [(who, what, "") for who, what in pairs]
 
 
+def test_sessions_are_not_taken_for_people(read, files):
+    names = [f"{who}/s{take}/{label}.csv" for who in ("ann", "bo", "cy") for take in (1, 2) for label in ("sit", "run")]
+    folder = files(dict.fromkeys(names, TAKE))
+    with pytest.raises(InputError, match="may be the subject: s1, s2; or ann, bo, cy"):
+        read(folder)
+    assert {r.subject for r in read(folder, path_pattern="{subject}/*/{label}").recordings} == {"ann", "bo", "cy"}
+    names = [f"{where}/s{who}/sit.csv" for where in ("indoors", "outdoors") for who in (1, 2, 3)]
+    labelled = as_csv("time,ax,ay,az,label", TIMES, VALUES[:, :3], "sit")
+    assert {r.subject for r in read(files(dict.fromkeys(names, labelled), "more")).recordings} == {"s1", "s2", "s3"}
+
+
+def test_given_units_are_those_of_the_files_that_state_none(read, files):
+    bare, stated = as_csv("time,gx,gy,gz", TIMES, VALUES[:, 3:]), "time,gx (dps),gy (dps),gz (dps)"
+    folder = files({"1.csv": bare, "2.csv": as_csv(stated, TIMES, np.degrees(VALUES[:, 3:]))})
+    for recording in read(folder, units={"gyro": "rad/s"}).recordings:
+        np.testing.assert_allclose(recording.values, VALUES[:, 3:], atol=1e-6)
+
+
 def test_two_word_labels_stay_whole(read, files):
     names = ["run fast", "run slow", "walk fast", "walk slow"]
     assert read(files({f"{name.replace(' ', '_')}_1.csv": TAKE for name in names})).labels == names

@@ -138,6 +138,18 @@ def test_a_model_of_resampled_recordings_asks_for_the_rate(predict, tmp_path, pi
     assert rows(predict(text, "--rate", "50Hz", piped=piped, folder=folder)) == rows(predict(CLEAN))
 
 
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_stated_unit_gives_way_only_to_one_that_is_insisted_on(predict, piped):
+    header = "time,ax (g),ay (g),az (g),gx (deg/s),gy (deg/s),gz (deg/s)"
+    text, expected = as_csv(header, TIMES, METRIC), [row[:3] for row in rows(predict(CLEAN))]
+    assert "--units 'acc=m/s^2!'" in predict(text, piped=piped).err
+    found = rows(predict(text, "--units", "acc=m/s^2!,gyro=rad/s", piped=piped))
+    assert [row[:3] for row in found] == expected
+    np.testing.assert_allclose(
+        *([float(row[3]) for row in own[1:]] for own in (found, rows(predict(CLEAN)))), atol=1e-3
+    )
+
+
 def test_the_scale_check_can_be_waived(predict):
     assert len(rows(predict(as_csv(HEADER, TIMES, VALUES * 9.81), "--any-scale"))) == 12
 

@@ -139,6 +139,7 @@ def test_a_column_marks_the_split(read, files, name, cells):
 
 
 REFUSED = {
+    "a whole window": as_csv(",".join(f"a{axis}{n}" for n in range(20) for axis in "xyz"), VALUES.reshape(10, 60)),
     "--rate": as_csv(NAMES, VALUES),
     "unit in doubt": as_csv(f"time,{NAMES}", np.arange(100), VALUES),
     "--columns": as_csv("", TIMES, VALUES),

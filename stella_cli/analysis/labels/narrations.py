@@ -6,6 +6,7 @@ import json
 import math
 import re
 import unicodedata
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -104,7 +105,7 @@ def _narrations(sheet: Sheet, taxonomy: Taxonomy | None = None) -> list[Narratio
     if not own.places:
         raise InputError(f"{sheet.path} holds no narrations.", f"Give a row for each: {', '.join(_REQUIRED)}.")
     grouping = _thousands_mark(set(own.columns["timestamp_sec"]), sheet.path)
-    columns = [
+    columns: list[list] = [
         own.parsed("video_uid", _video),
         own.parsed("timestamp_sec", functools.partial(_seconds, re.compile(rf"(?<=\d)[ {grouping}](?=\d{{3}}\b)"))),
         own.parsed("narration_text", _text),
@@ -112,7 +113,7 @@ def _narrations(sheet: Sheet, taxonomy: Taxonomy | None = None) -> list[Narratio
         own.parsed("split", _part),
         *([own.parsed("proposed_action", taxonomy.required), own.columns["reasoning"]] if taxonomy else []),
     ]
-    return list(dict.fromkeys(map(Narration, *columns)))
+    return list(dict.fromkeys(starmap(Narration, zip(*columns, strict=True))))
 
 
 def _text(cell: str) -> str:
@@ -169,7 +170,9 @@ def _ego4d_sheet(path: Path) -> Sheet:
             for name in ("narration_pass_1", "narration_pass_2")
             for entry in passes.get(name, {}).get("narrations", ())
         ]
-        columns = {name: [tidy(str(entry[name])) for entry in entries] for name in _REQUIRED}
+        columns = {
+            name: ["" if entry[name] is None else tidy(str(entry[name])) for entry in entries] for name in _REQUIRED
+        }
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"{path} is not laid out like Ego4D's narration.json ({error!r:.200}).",

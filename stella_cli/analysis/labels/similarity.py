@@ -35,7 +35,8 @@ def _counts(rows: Iterable[list[str]]) -> tuple[csr_array, list[str]]:
     for row in rows:
         columns += map(numbers.__getitem__, row)
         edges.append(len(columns))
-    return csr_array((np.ones(len(columns), np.float32), np.int32(columns), np.int32(edges))), list(numbers)
+    parts = np.ones(len(columns), np.float32), np.array(columns, np.int32), np.array(edges, np.int32)
+    return csr_array(parts), list(numbers)
 
 
 def most_alike(vectors: csr_array, members: list[int], sources: list[int], least: float) -> Iterator[tuple[int, int]]:
