@@ -135,6 +135,7 @@ def manifest_of(model_path: Path, run: Run, **fields: Any) -> Manifest:
 def model_facts(run: Run) -> dict[str, Any]:
     spec = run.profile.model
     facts = {"family": spec.family, "title": run.title, "parameters": run.record["parameters"]}
+    facts |= {"recorded_hz": hz} if (hz := run.record.get("recorded_hz")) else {}
     if spec.uses_llm:
         facts |= spec.model_dump(include={"layout", "tokens", "label_text", "revision", "llm_depth"})
         # A local folder's path is this machine's business, not the device's.

@@ -44,6 +44,7 @@ def write_run(
             "profile": profile.name,
             "model": profile.model.title,
             "data": data.fingerprint,
+            "recorded_hz": data.recorded_hz,
             "held_out": data.held_out,
             "signature": data.signature.model_dump(mode="json"),
             "parameters": model.parameter_counts(),
