@@ -36,7 +36,7 @@ def _attention(
     block = len(attending.seen)
     attending.seen.append((key, value))
     query = query * (options.get("scaling") or query.shape[-1] ** -0.5)
-    logits = query @ key.transpose(-1, -2)
+    logits = query @ key.mT if key.shape[2] == 1 else _products(query, key)
     if attending.mask is not None:
         logits = logits + attending.mask
     if not attending.prefix:
@@ -47,6 +47,11 @@ def _attention(
     on_prefix, on_rows = weights.split([prefix_keys.shape[1], key.shape[2]], -1)
     own = on_rows * value if key.shape[2] == 1 else on_rows @ value
     return (on_prefix @ prefix_values + own).transpose(1, 2), None
+
+
+def _products(query: Tensor, key: Tensor) -> Tensor:
+    """With heads in the batch, ONNX Runtime reads the keys in place. Its threads contend when they transpose them."""
+    return (query.flatten(0, 1) @ key.flatten(0, 1).mT).unflatten(0, (-1, query.shape[1]))
 
 
 AttentionInterface.register(_ATTENTION, _attention)
