@@ -23,10 +23,10 @@ ACCENT, FAINT = "#e8820c", "#b9c2ce"
 _LONGEST_TICK = 32
 _MOST_NUMBERED = 20
 _AXIS_NAME = 0.2  # inches from the figure's edge
-_SLANT = 40  # degrees
+_FONT_PT, _LARGEST_GRID = 9, 9.5  # the latter in inches
 LEGEND_KEY = 0.6  # inches, before a legend's text
 _STYLE: dict = {
-    **{"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "stella", "font.size": 9},
+    **{"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "stella", "font.size": _FONT_PT},
     **{"axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": FAINT, "axes.axisbelow": True},
     **{"axes.grid": True, "grid.color": "#edf0f4", "legend.frameon": False, "axes.titley": 1},
 }
@@ -75,27 +75,29 @@ def _style() -> Iterator[None]:
         yield
 
 
-def room_for(texts: Iterable[str]) -> float:
+def room_for(texts: Iterable[str], size: float = _FONT_PT) -> float:
     """Inches that hold the widest, with a gap on either side."""
     with _style():
-        font = FontProperties()
+        font = FontProperties(size=size)
         points = (text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] for text in texts)
-        return 0.2 + max(points, default=0) / 72
+        return 0.2 + 1.05 * max(points, default=0) / 72  # the reader's font may be wider
 
 
-def name_rows(axes: Axes, names: Sequence[str]) -> None:
+def name_rows(axes: Axes, names: Sequence[str], size: float = _FONT_PT) -> None:
     """At 0, 1, 2 and so on, from the top. Texts cost a third of what ticks do."""
     axes.set(yticks=[], ylim=(len(names) - 0.5, -0.5))
     beside = offset_copy(axes.get_yaxis_transform(), axes.get_figure(root=True), x=-0.07)
     for place, name in enumerate(names):
-        axes.text(0, place, name, ha="right", va="center", transform=beside)
+        axes.text(0, place, name, ha="right", va="center", size=size, transform=beside)
 
 
-def _name_columns(axes: Axes, names: Sequence[str]) -> None:
+def _name_columns(axes: Axes, names: Sequence[str], size: float, slant: float) -> None:
     axes.set(xticks=[], xlim=(-0.5, len(names) - 0.5))
-    below = offset_copy(axes.get_xaxis_transform(), axes.get_figure(root=True), y=-0.04)
+    below = offset_copy(axes.get_xaxis_transform(), axes.get_figure(root=True), y=-0.08)
     for place, name in enumerate(names):
-        axes.text(place, 0, name, ha="right", va="top", rotation=_SLANT, rotation_mode="anchor", transform=below)
+        axes.text(
+            place, 0, name, ha="right", va="center", size=size, rotation=slant, rotation_mode="anchor", transform=below
+        )
 
 
 def ticks(names: Sequence[object], longest: int = _LONGEST_TICK) -> list[str]:
@@ -117,22 +119,22 @@ def heat_map(
     cells = np.asarray(values, dtype=float)
     shade = cells / np.maximum(cells.sum(1, keepdims=True) if by_row else np.nanmax(cells), 1e-12)
     rows, columns = ticks(rows), ticks(columns)
+    numbered, side = len(rows) <= _MOST_NUMBERED, min(_LARGEST_GRID, 1.1 + 0.26 * len(rows))
+    size, slant = min(_FONT_PT, 0.85 * 72 * side / len(rows)), 40 if numbered else 90
 
     def draw(axes: Axes) -> None:
-        places = range(len(columns)), range(len(rows))
-        axes.pcolormesh(*places, shade, cmap="Blues", vmin=0, vmax=1, rasterized=len(rows) > _MOST_NUMBERED)
+        axes.imshow(shade, "Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
         axes.set(ylabel=axes_names[0], xlabel=axes_names[1])
-        name_rows(axes, rows)
-        _name_columns(axes, columns)
-        for row, column in np.argwhere(np.nan_to_num(cells) != 0) if len(rows) <= _MOST_NUMBERED else ():
+        name_rows(axes, rows, size)
+        _name_columns(axes, columns, size, slant)
+        for row, column in np.argwhere(np.nan_to_num(cells) != 0) if numbered else ():
             colour = "white" if shade[row, column] > 0.55 else "black"
             text = number.format(cells[row, column])
             axes.text(column, row, text, ha="center", va="center", color=colour, size=8)
 
-    named = _AXIS_NAME * any(axes_names)
-    below = named + 0.1 + room_for(columns) * math.sin(math.radians(_SLANT))
-    margins = Margins(left=named + room_for(rows), bottom=below)
-    return plot(caption, draw, height=min(30, below + 1.2 + 0.26 * len(rows)), wide=len(columns) > 12, margins=margins)
+    named, room = _AXIS_NAME * any(axes_names), room_for({*rows, *columns}, size)
+    margins = Margins(left=named + room, bottom=named + 0.1 + room * math.sin(math.radians(slant)))
+    return plot(caption, draw, height=margins.bottom + side + margins.top, wide=len(columns) > 12, margins=margins)
 
 
 def bars(caption: str, values: dict[str, float], axis_name: str) -> Figure:

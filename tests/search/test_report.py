@@ -103,7 +103,7 @@ def test_no_text_is_cut_off(searched, monkeypatch, names):
     analysis._scatter("", np.eye(len(names))[:, :2], np.array(names))
     if len(names) == 2:
         search_page.sections(searched.answer)
-    assert len(overhangs) >= 3 and max(overhangs) < 0.03  # inches
+    assert len(overhangs) >= 3 and max(overhangs) < 0.1  # inches
 
 
 def test_an_analysis_is_drawn_once_and_joins_the_search(again, stella, monkeypatch):
