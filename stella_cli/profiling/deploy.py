@@ -80,7 +80,9 @@ def destination(plan: Plan, folder: str | None) -> str:
     if plan.host is None:
         if not folder:
             raise InputError("There is nowhere to deploy to.", "Give --host ssh://user@device, or a --folder here.")
-        return str(Path(folder).expanduser().absolute())
+        if (path := Path(folder).expanduser().absolute()).is_file():
+            raise InputError(f"{path} is a file.", "Give --folder a folder, which is made if need be.")
+        return str(path)
     if plan.host.transport == "adb":
         raise InputError(
             "An Android app cannot load a model that adb puts there, and Android has no Python for the runner.",

@@ -25,6 +25,8 @@ _LOADS = ("engine", "max_opset", "max_ir_version", "static_shapes", "domains", "
 
 
 def probe(plan: Plan, output: Path) -> Target:
+    if output.suffix.lower() != ".toml":  # a bare name could be taken for a built-in target's
+        raise InputError(f"{output} is not the name of a target's file.", "End --output in .toml.")
     if output.exists() or not output.parent.is_dir():
         problem = "already exists" if output.exists() else "is in no existing folder"
         raise InputError(f"{output} {problem}.", "Name another file with --output.")

@@ -45,7 +45,10 @@ def _paths(output: Path) -> dict[str, Path]:
     if output.is_dir() or not output.suffix:
         return {kind: output / f"report{suffix}" for suffix, kind in FORMATS.items()}
     if output.suffix.lower() not in FORMATS:
-        raise InputError(f"A report cannot be a {output.suffix} file.", "End --output in .html, .md or .csv.")
+        raise InputError(
+            f"A report cannot be a {output.suffix} file.",
+            "End --output in .html, .md or .csv, or name a folder that exists.",
+        )
     return {FORMATS[output.suffix.lower()]: output}
 
 

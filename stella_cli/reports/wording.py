@@ -58,9 +58,10 @@ def llm_verdict(answer: Document) -> str | None:
         f"{plain['title']} scores {plain['validation']['macro_f1']:.3f} in {latency(plain)} and "
         f"{megabytes(plain['size_bytes'])}" + (f", {speed:.0f} times as fast" if speed >= 2 else "")
     )
-    if plain["as_accurate"]:
-        return f"A model without an LLM is as accurate here: {figures}. With --model any it can win."
     low, high = (100 * end for end in plain["lead_interval"])
+    if plain["as_accurate"]:
+        how = "more" if high < 0 else "as"
+        return f"A model without an LLM is {how} accurate here: {figures}. With --model any it can win."
     doubt = ", which may be noise" if low <= 0 else ""
     return f"The LLM adds {100 * plain['lead']:.1f} points of F1 ({low:+.1f} to {high:+.1f}{doubt}): {figures}."
 

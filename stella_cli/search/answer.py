@@ -86,7 +86,7 @@ def nearest_miss(bench: Bench, screen: Screen, goal: Goal) -> Document:
         raise ConstraintError("No file kept the accuracy of its model.", "Add fp32 to --scheme.")
     point, broken = min(standings, key=lambda standing: math.prod(check.load for check in standing[1]))
     advice = f"Relax the limit to {' '.join(check.relaxed(point.stride_s) for check in broken)}"
-    if goal.family != ANY and point.profile.model.uses_llm and any(c.limit != "min_f1" for c in broken):
+    if goal.family != ANY and point.profile.model.uses_llm and {c.limit for c in broken} - {"min_f1", "max_window"}:
         advice += ", or let a model without an LLM compete with --model any"
     nearest = {
         "id": point.key,

@@ -58,6 +58,8 @@ class Check(NamedTuple):
     def relaxed(self, stride_s: float) -> str:
         """The flag with a value that this point would meet, rounded the safe way."""
         enough = self.value - 0.001 if self.limit == "min_f1" else self.value * 1.01
+        if self.limit == "max_window" and self.value == float(f"{self.value:.3g}"):
+            enough = self.value
         if self.limit == "max_duty" and enough > 1:  # no share of this stride would do
             return f"--stride {1.01 * self.load * stride_s:.3g}s"
         return f"{self.flag} {self.written(max(enough, 0)).replace(' ', '')}"

@@ -1,6 +1,5 @@
 """The recommendation: search, choose, check the choice at the real stride, and only then score it on test subjects."""
 
-import math
 import time
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,7 @@ from stella_cli.search.choice import ANY, Goal, choose, why_lost
 from stella_cli.search.findings import Document, findings, store
 from stella_cli.search.limits import TIMED
 from stella_cli.search.screen import Screen
-from stella_cli.search.space import FAMILIES, LINEAR, Knobs, Point, around, points
+from stella_cli.search.space import FAMILIES, LINEAR, Knobs, Point, around, points, window_within
 from stella_cli.search.titles import Titles
 from stella_cli.workspace import key_of
 
@@ -36,8 +35,8 @@ def recommend(setting: Setting, base: Profile, goal: Goal, knobs: Knobs, budget_
         families = rivals if goal.family == ANY else [goal.family, LINEAR]
         space: Knobs = around(base, signature, goal.limits.max_window)
         if goal.family in WITH_MEMORY:  # it predicts once a window
-            samples = math.floor(min(stride_s, goal.limits.max_window or math.inf) * signature.rate_hz + 1e-6)
-            space = {**space, "window": [max(1, samples) / signature.rate_hz]}
+            longest_s = min(stride_s, goal.limits.max_window or stride_s)
+            space = {**space, "window": [window_within(longest_s, signature.rate_hz)]}
         space = {**space, **{name: values for name, values in knobs.items() if values}, "model": families}
         meter = bool(goal.limits.max_power or goal.optimize == "energy") and setting.plan.host is not None
         every = points(base, signature, setting.target, space, search=True)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, get_args
 
 from stella_cli.compiling.loadable import nearest_schemes, require_scheme
-from stella_cli.compiling.schemes import Request, default_scheme
+from stella_cli.compiling.schemes import Request, default_scheme, usable_schemes
 from stella_cli.config.model import HEADS, ModelSpec, TowerSpec
 from stella_cli.config.profile import Profile
 from stella_cli.config.target import Target
@@ -103,7 +103,7 @@ def around(base: Profile, signature: Signature, longest_s: float | None) -> dict
     windows = [round(samples * factor) / rate for factor in (1, 1.5, 0.5) if samples * factor >= _FEWEST_SAMPLES]
     windows = windows or [samples / rate]
     if longest_s and min(windows) > longest_s:
-        windows.append(math.floor(longest_s * rate) / rate)
+        windows.append(window_within(longest_s, rate))
     sensors = {names.meaning(name).sensor for name in signature.channels}
     tokens = base.model.token_count
     return {
@@ -112,6 +112,11 @@ def around(base: Profile, signature: Signature, longest_s: float | None) -> dict
         "channels": [ALL_CHANNELS, "acc"] if "acc" in sensors and len(sensors) > 1 else [ALL_CHANNELS],
         "tokens": [tokens, 4 if tokens < 4 else tokens // 4],
     }
+
+
+def window_within(seconds: float, rate_hz: float) -> float:
+    """The longest that holds a whole number of samples, and at least one."""
+    return max(1, math.floor(seconds * rate_hz + 1e-6)) / rate_hz
 
 
 def on_engine(target: Target, provider: str) -> Target:
@@ -173,6 +178,7 @@ def _widths(size: str, tower: TowerSpec) -> list[int]:
 
 def _schemes(given: Sequence[str] | None, target: Target, uses_llm: bool, search: bool) -> list[str]:
     if given:
+        given = [each for name in given for each in (usable_schemes(target, uses_llm) if name == "all" else [name])]
         schemes = [Request(scheme if uses_llm else scheme.removesuffix("-llm")).scheme for scheme in given]
         for scheme in schemes:
             require_scheme(scheme, target, uses_llm)

@@ -100,6 +100,7 @@ def test_a_probed_target_describes_the_device_and_can_be_estimated_for(stella, b
     assert "int4-llm" not in target.schemes
     assert stella("profile", bundle, "--target", path, "--json").json["source"] == "estimated"
     refused(stella("targets", "probe", "--output", path), "already exists")
+    refused(stella("targets", "probe", "--output", tmp_path / "local"), "End --output in .toml")
 
 
 def test_an_arm_device_gives_the_golden_outputs(stella, board, bundle):

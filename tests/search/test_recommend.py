@@ -10,6 +10,7 @@ import pytest
 from stella_cli.config.target import load_target
 from stella_cli.profiling.hosts import parse_host
 from stella_cli.profiling.plan import Plan
+from stella_cli.reports.wording import llm_verdict
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.search import trials
 from stella_cli.search.answer import _deploy_command
@@ -88,6 +89,11 @@ def test_when_nothing_fits_the_advice_leads_to_an_answer(again):
     assert again(*advice, "--json").json["size_bytes"] <= float(advice[1].removesuffix("MB")) * 1e6
 
 
+def test_too_short_a_window_limit_is_answered_with_the_shortest_window(stella, tiny_profile):
+    outcome = stella("recommend", tiny_profile, "--max-window", "10ms")
+    assert (outcome.code, outcome.err.splitlines()[-1]) == (3, "Relax the limit to --max-window 0.5s.")
+
+
 def test_a_stride_that_no_point_keeps_up_with_is_answered_with_one_that_would_do(again):
     outcome = again("--stride", "0.1ms")
     assert outcome.code == 3
@@ -111,6 +117,19 @@ def test_the_terminal_says_when_the_llm_adds_nothing(again):
     assert outcome.code == 0
     assert "A model without an LLM is as accurate here" in outcome.out
     assert "estimated" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("lead", "as_accurate", "said"),
+    [
+        ([-0.09, -0.05], True, "is more accurate"),
+        ([-0.02, 0.01], True, "is as accurate"),
+        ([-0.01, 0.05], False, "noise"),
+    ],
+)
+def test_the_verdict_on_the_llm_follows_the_interval(searched, lead, as_accurate, said):
+    plain = searched.answer["without_llm"] | {"lead_interval": lead, "as_accurate": as_accurate}
+    assert said in llm_verdict(searched.answer | {"without_llm": plain})
 
 
 def test_any_family_may_win(again):

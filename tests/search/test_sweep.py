@@ -35,6 +35,11 @@ def test_a_dry_run_counts_shared_work_once_and_trains_nothing(stella, workspace,
     assert not workspace.entries("runs")
 
 
+def test_all_schemes_are_those_that_suit_the_target(stella, tiny_profile):
+    plan = stella("sweep", tiny_profile, "--scheme", "all", "--model", "linear", "--dry-run", "--json").json["plan"]
+    assert [row["knobs"]["scheme"] for row in plan] == ["int8", "int4", "fp32"]
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
