@@ -13,6 +13,7 @@ import json
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,14 @@ FINISHED = ("runs", "bundles", "front-ends", "measurements", "findings", "analys
 _STORED = re.compile(r"(workspace|device)[^/]*/(?!locks/|cache/written/)")
 _DISK = "STELLA_FAULT_DISK"
 _STUDY = '[variants.plain]\ntitle = "A"\nchanges.model.family = "linear"\nchanges.model.dropout = 0.3\n'
+_FURNISHING = (
+    "deploy {bundle} --folder deployed",
+    "deploy {bundle} --folder deployed-twice",
+    "deploy {personal bundle} --folder deployed-twice",
+    "evaluate {bundle}",
+    "enrol enrolled wearer.csv",
+)
+_TAKES = 20  # enrolments of one label, each a file to erase
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,7 @@ class Case:
     outputs: tuple[str, ...] = ()  # patterns of the files that it must agree on too
     once: bool = False  # with its outputs in place, it refuses to run
     erases: bool = False
+    toggles: bool = False  # a second run undoes the first, so two at once have no one right result
 
 
 _BUNDLE = ("bundle", "agreement", "test")
@@ -83,7 +93,16 @@ CASES = {
     "labels sample": Case("labels sample proposed.csv --size 10", (), ("review.csv",)),
     "labels merge": Case("labels merge proposed.csv --unreviewed 0.5 --out merged", (), ("merged/*",)),
     "deploy": Case("deploy {personal bundle} --folder deployed", ("release", "previous"), _DEPLOYED),
+    "roll back": Case(
+        "deploy --rollback --folder deployed-twice",
+        ("release", "previous"),
+        ("deployed-twice/*/*.*",),
+        True,
+        toggles=True,
+    ),
     "enrol": Case("enrol {bundle} wearer.csv", ("added", "enrolled")),
+    "enrol erase": Case("enrol enrolled --erase rowing", ("enrolled",), ("enrolled/knowledge/*",), True),
+    "probe": Case("targets probe --output probed.toml", ("max_opset", "rates"), ("probed.toml",), True),
 }
 
 
@@ -124,7 +143,7 @@ class Subject:
         yield from (f"lost {name}" for name, _ in before.items() - self.finished().items())
 
     def partial(self, earlier_outputs: dict[str, str]) -> Iterator[str]:
-        readers: dict[str, Callable[[Path], Any]] = {"deployed/current": Bundle.verified}
+        readers: dict[str, Callable[[Path], Any]] = {"deployed*/current": Bundle.verified}
         readers |= {f"workspace*/{kind}/*": Bundle.verified for kind in ("bundles", "cache/candidates")}
         readers |= {f"workspace*/{kind}/**/*.json": read_json for kind in (*FINISHED, "cache", "trials", "data")}
         readers |= {} if self.case.erases else {"workspace*/runs/*": Run.verified}
@@ -193,7 +212,7 @@ def kills(subject: Subject, _: list[Subject], count: int, chance: random.Random)
     """Before one of its changes to the disk, or some bytes into a write."""
     changes, sizes = subject.changes, range(300, 3000, 90)
     torn = [(at, size) for at, kind in enumerate(changes) if kind == "w" for size in (len(changes), *sizes)]
-    clean = chance.sample(range(len(changes)), min(len(changes), count - count // 4))
+    clean = chance.sample(range(len(changes)), min(len(changes), count - min(count // 4, len(torn))))
     for at, size in [*((at, None) for at in clean), *chance.sample(torn, min(len(torn), count - len(clean)))]:
         yield f"at change {at}, after {size} bytes", subject.struck(fault="kill", at=at, after_bytes=size)
 
@@ -214,7 +233,7 @@ def damages(subject: Subject, _: list[Subject], count: int, chance: random.Rando
 
 def shares(subject: Subject, earlier: list[Subject], _: int, chance: random.Random) -> Iterator[Trial]:
     rivals = [each for each in earlier if not (each.case.erases or subject.case.erases or each.case.outputs)]
-    for other in [subject, *chance.sample(rivals, min(1, len(rivals)))]:
+    for other in [subject] * (not subject.case.toggles) + [*chance.sample(rivals, min(1, len(rivals)))]:
         yield f"beside {other.line}", subject.beside(other)
 
 
@@ -222,13 +241,21 @@ FAULTS = {"kill": kills, "fill": fills, "damage": damages, "share": shares}
 
 
 def hasten() -> None:
-    """Tracing takes most of the time and touches no file, so each model is traced once. Checkpoints go by steps."""
+    """Tracing takes most of the time and touches no file, so each model is traced once. Checkpoints go by steps.
+
+    A probe times the machine once, so that its file is the same each time.
+    """
     from safetensors.torch import save
 
     from stella_cli.compiling import builder, front_end
+    from stella_cli.profiling import probe
     from stella_cli.training import loop
 
-    traced, trace = {}, builder.trace
+    traced, trace, rates, timed = {}, builder.trace, {}, probe._timed
+
+    def rates_once(*arguments: Any) -> Any:
+        rates.update(rates or timed(*arguments))
+        return rates
 
     def once(module: Any, *arguments: Any) -> Any:
         key = str(module), save({name: value.clone().contiguous() for name, value in module.state_dict().items()})
@@ -237,6 +264,7 @@ def hasten() -> None:
         return traced[key].clone()
 
     builder.trace = front_end.trace = once
+    probe._timed = rates_once
     loop.CHECKPOINT_EVERY_S, keep = 0, loop.TrainingState.save
     loop.TrainingState.save = lambda state, path: state.position.step % 15 or keep(state, path)
 
@@ -263,15 +291,20 @@ def furnish(rig: Rig, servers: ExitStack) -> dict[str, str]:
     chat = servers.enter_context(chat_server())
     mirror.handle_error = chat.handle_error = lambda *_: None  # their clients get killed
     os.environ["no_proxy"] = "127.0.0.1"
-    for line in (f"deploy {names['bundle']} --folder deployed", f"evaluate {names['bundle']}"):
-        assert not (outcome := run_here(line)).code, outcome.err
+    shutil.copytree(rig.disk / "workspace/bundles" / names["bundle"], rig.disk / "enrolled")
+    header, *rows = (rig.disk / "wearer.csv").read_text().splitlines(keepends=True)
+    for take in range(_TAKES):
+        (rig.scratch / f"take{take}.csv").write_text("".join([header, *rows[take:]]))
+    takes = (f"enrol enrolled {rig.scratch}/take{take}.csv --label rowing" for take in range(_TAKES))
+    for line in (*_FURNISHING, *takes):
+        assert not (outcome := run_here(line.format_map(names))).code, outcome.err
     rig.save("start")
     return names | {"mirror": f"http://127.0.0.1:{mirror.server_port}", "chat": chat.url}
 
 
 def on_a_small_disk(scratch: Path) -> int:
     """This script again, with a tmpfs that only it can see."""
-    mount = f'mount -t tmpfs -o size=24m small "${_DISK}" && exec "$@"'
+    mount = f'mount -t tmpfs -o size=64m small "${_DISK}" && exec "$@"'
     (disk := scratch / "disk").mkdir()
     command = ["unshare", "-Urm", "sh", "-c", mount, "sh", sys.executable, "-m", "benchmarks.faults", *sys.argv[1:]]
     return subprocess.run(command, env=os.environ | {_DISK: str(disk)}, check=False).returncode

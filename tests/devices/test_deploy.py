@@ -52,6 +52,18 @@ def test_releases_switch_only_once_verified_and_can_be_rolled_back(stella, tmp_p
     assert model_in(home) == bundles[1].model_path.read_bytes()
 
 
+def test_a_rollback_that_was_cut_short_is_finished_and_a_damaged_one_refused(stella, tmp_path):
+    home, (old, new) = tmp_path / "home", (write_bundle(tmp_path / f"b{seed}", seed=seed) for seed in range(2))
+    releases = [stella("deploy", each.folder, "--folder", home, "--json").json["release"] for each in (old, new)]
+    (home / "current").rename(home / ".previous.new")  # as a kill between the two renames leaves it
+    (home / "current").symlink_to(f"releases/{releases[0]}")
+    done = stella("deploy", "--rollback", "--folder", home, "--json").json
+    assert [done["release"], done["previous"]] == releases
+    (home / "previous/model.onnx").write_bytes(b"damaged")
+    refused(stella("deploy", "--rollback", "--folder", home), releases[1])
+    assert model_in(home) == old.model_path.read_bytes()
+
+
 def test_a_damaged_release_is_replaced(stella, bundle, tmp_path):
     home = tmp_path / "home"
     options = ("--folder", home, "--target", "jetson-xavier")
@@ -65,5 +77,6 @@ def test_a_damaged_release_is_replaced(stella, bundle, tmp_path):
 def test_places_that_will_not_do_are_refused(stella, bundle, tmp_path):
     refused(stella("deploy", bundle), "nowhere to deploy")
     refused(stella("deploy", bundle, "--host", "adb://"), "app's assets")
+    refused(stella("deploy", bundle, "--folder", bundle / "model.onnx"), "is a file")
     (tmp_path / "mine/current").mkdir(parents=True)
     refused(stella("deploy", bundle, "--folder", tmp_path / "mine"), "stella did not make it")

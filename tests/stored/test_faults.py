@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmarks.faults import CASES
 from stella_cli.runtime import store
 from stella_cli.training.checkpoint import Position, TrainingState
 
@@ -52,3 +53,8 @@ def test_an_interrupted_switch_keeps_the_way_back(tmp_path, monkeypatch, moved):
     with store.only_deployment(tmp_path):
         links = [store.linked(tmp_path, name) for name in (store.CURRENT, store.PREVIOUS)]
     assert links == ([old, new] if moved else [new, old])
+
+
+def test_the_manual_counts_the_scripts_command_lines():
+    page = (Path(__file__).parents[2] / "docs/bundles.md").read_text(encoding="utf-8")
+    assert f"It has {len(CASES)} command lines" in page
