@@ -2,7 +2,6 @@ import json
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -150,20 +149,20 @@ def test_encoding_a_knowledge_base_leaves_frozen_batch_norms_frozen(reference):
     assert (tower.training, norm.training) == (True, False)
 
 
-def test_a_killed_command_resumes(workspace, tiny_profile, tmp_path, stella):
-    endless = tmp_path / "long.toml"
-    settings = tiny_profile.read_text().replace("recordings.csv", str(tiny_profile.parent / "recordings.csv"))
-    endless.write_text(settings.replace("_steps = 60", "_steps = 400"))
-    script = "import sys; from stella_cli.training import loop; loop.CHECKPOINT_EVERY_S = 0.2; "
-    script += "from stella_cli.commands.app import main; main(sys.argv[1:])"
-    with subprocess.Popen([sys.executable, "-c", script, "train", endless, "--model", "linear"]) as process:
-        while process.poll() is None and not list(workspace.root.glob("partial/runs/*/checkpoint-*.safetensors")):
-            time.sleep(0.02)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
+def test_a_killed_command_resumes(workspace, tiny_profile, stella):
+    script = """
+import signal, sys
+from stella_cli.commands.app import main
+from stella_cli.training import loop
+loop.CHECKPOINT_EVERY_S, step = 0, loop._step
+loop._step = lambda model, job, state: step(model, job, state) if state.position.step < 9 else signal.raise_signal(9)
+main(sys.argv[1:])
+"""
+    killed = subprocess.run([sys.executable, "-c", script, "train", tiny_profile, "--model", "linear"])
+    assert killed.returncode == -signal.SIGKILL
     assert workspace.entries("runs") == []
-    outcome = stella("train", endless, "--model", "linear", "--json")
-    assert "Resuming from step" in outcome.err
+    outcome = stella("train", tiny_profile, "--model", "linear", "--json")
+    assert "Resuming from step 9" in outcome.err
     assert outcome.json["test"]["accuracy"] > 0.9
 
 
