@@ -77,7 +77,7 @@ def signature_of(
     samples = round(window.length * rate_hz)
     if samples not in _SAMPLES:
         raise InputError(
-            f"A window would hold {samples} samples; it takes {_SAMPLES[0]} to {_SAMPLES[-1]}.",
+            f"A window takes {_SAMPLES[0]} to {_SAMPLES[-1]} samples, and this one would hold {samples}.",
             "Change --window or --rate.",
         )
     return Signature(

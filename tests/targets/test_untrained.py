@@ -56,7 +56,7 @@ def test_counts_stand_for_channels_and_labels(workspace):
         (["--labels", "1"], "two or more labels"),
         (["--labels", "a,a"], "all unlike"),
         (["--channels", "99999999999"], "1 to 1000"),
-        (["usc-had", "--window", "10ms"], "would hold 1 samples"),
+        (["usc-had", "--window", "10ms"], "this one would hold 1."),
         (["--scheme", "auto"], "no accuracy"),
         (["--scheme", "int4", "--target", "jetson-xavier"], "cannot load int4"),
         (["--scheme", "int4-llm", "--model", "linear"], "no LLM"),
