@@ -11,19 +11,16 @@ INTERFERENCES = (0.0, 1.0)
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Degrees = Annotated[float, Field(ge=0, le=180)]
-Taper = Annotated[float, Field(ge=1, le=8)]  # 1 draws all angles equally often; more favours small ones
 
 
 class SequenceAugmentation(Strict):
     rotation_degrees: Degrees = 30
-    rotation_taper: Taper = 1
     scaling: Fraction = 0.3
     jitter: Fraction = 0.02
 
 
 class Augmentation(Strict):
-    rotation_degrees: Degrees = 75
-    rotation_taper: Taper = 2
+    rotation_degrees: Degrees = 30
     scaling: Fraction = 0.2  # of the motion about each window's mean, so gravity keeps its size
     jitter: Fraction = 0.05  # of each window's own spread, so still postures are not drowned
     half_turns: bool | None = None  # when unset, for each device that someone wore the other way round

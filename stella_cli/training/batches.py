@@ -101,9 +101,7 @@ class Batches:
         """Turn each device's vectors together, as if it were worn at another angle. Other channels are left alone."""
         for device, turns in zip_longest(self.devices, self.turns, fillvalue=()):
             axis = random.standard_normal((len(batch), 3))
-            angle = (
-                self.augmentation.rotation_degrees * random.random((len(batch), 1)) ** self.augmentation.rotation_taper
-            )
+            angle = random.uniform(0, self.augmentation.rotation_degrees, (len(batch), 1))
             turn = Rotation.from_rotvec(angle * axis / np.linalg.norm(axis, axis=1, keepdims=True), degrees=True)
             matrix = torch.from_numpy(turn.as_matrix()).float()
             if len(turns) > 1:

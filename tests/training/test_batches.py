@@ -46,17 +46,6 @@ def test_only_vectors_rotate_and_a_devices_vectors_turn_together():
     assert np.cos(np.radians(30)) <= first[:, 2].min() < np.cos(np.radians(15))
 
 
-@pytest.mark.parametrize(("taper", "share_within_a_quarter"), [(1, 0.25), (2, 0.5)])
-def test_a_taper_makes_small_rotations_common_and_keeps_large_ones(taper, share_within_a_quarter):
-    turned = NONE.changed({"rotation_degrees": 80, "rotation_taper": taper})
-    windows = windows_of([np.tile([1.0, 0, 0, 0, 1, 0], (8, 1))], 8)
-    x, y = Batches(windows, tiny.signature(samples=8), turned, 0).draw(0, 4000)[0][:, :, 0].double().split(3, 1)
-    trace = x[:, 0] + y[:, 1] + torch.linalg.cross(x, y)[:, 2]
-    degrees = ((trace - 1) / 2).clamp(max=1).acos().rad2deg()
-    assert (degrees < 20).double().mean() == pytest.approx(share_within_a_quarter, abs=0.03)
-    assert 78 < degrees.max() < 80.01
-
-
 def test_a_mixed_windows_target_is_each_labels_share_of_it():
     windows = windows_of([np.zeros((400, 1)), np.ones((100, 1))], 100)
     batch, target = Batches(windows, tiny.signature(("a", "b"), 1, 100), NONE.changed({"mixing": 1}), 0).draw(0, 400)

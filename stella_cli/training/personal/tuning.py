@@ -20,7 +20,7 @@ from stella_cli.training.loop import Job, fit
 TOWER = Stage(epochs=60, min_steps=40, max_steps=600, batch_size=32, learning_rate=2e-3, weight_decay=0.01)
 ALIGN = Stage(epochs=4, min_steps=10, max_steps=30, learning_rate=3e-4, weight_decay=0)
 IN_CONTEXT = Stage(epochs=10, min_steps=40, max_steps=120, batch_size=12, learning_rate=1e-3, weight_decay=0.01)
-AUGMENTATION = Augmentation(rotation_degrees=3, rotation_taper=1, scaling=0.05, jitter=0.02, time_warp=0.05)
+AUGMENTATION = Augmentation(rotation_degrees=3, scaling=0.05, jitter=0.02, time_warp=0.05)
 REHEARSAL_AUGMENTATION = Augmentation()  # or how the device is worn would give away who recorded what
 _OWN_SHARE = 0.5
 _GENTLE_RATE, _GENTLE_STEPS = 3e-4, 150  # the most, with rehearsal
