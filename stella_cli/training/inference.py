@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from stella_cli import progress
 from stella_cli.data.windows import Windows
 from stella_cli.models.build import build_model
 from stella_cli.models.classifier import Classifier
@@ -37,17 +36,10 @@ def load_model(run: Run) -> Classifier:
 @true_float32()
 def predict(model: Classifier, windows: Windows, title: str = "Scoring", output: str = "scores") -> np.ndarray:
     """One output for each window, computed on the device that holds the model."""
-    device, parts = model.sharpness.device, []
-    if model.state_shape:
+    device = model.sharpness.device
 
-        def step(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-            outputs = model(**{name: torch.from_numpy(value).to(device) for name, value in inputs.items()})
-            return {name: value.cpu().numpy() for name, value in outputs._asdict().items()}
+    def step(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        outputs = model(**{name: torch.from_numpy(value).to(device) for name, value in inputs.items()})
+        return {name: value.cpu().numpy() for name, value in outputs._asdict().items()}
 
-        return run_in_order(step, windows, model.state_shape, output, BATCH, title)
-    with progress.task(title, len(windows)) as update:
-        for start in range(0, len(windows), BATCH):
-            batch = torch.from_numpy(windows.take(slice(start, start + BATCH))).to(device)
-            parts.append(getattr(model(batch), output).cpu().numpy())
-            update(start + len(batch))
-    return np.concatenate(parts)
+    return run_in_order(step, windows, model.state_shape, output, BATCH, title)

@@ -1,4 +1,4 @@
-"""Running a model with memory over labelled windows, exactly as a live stream would. Loads without torch."""
+"""Running a model over labelled windows; one with memory exactly as a live stream would. Loads without torch."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -29,7 +29,10 @@ def chains(windows: Windows, history: int) -> list[np.ndarray]:
 def run_in_order(
     step: Step, windows: Windows, state_shape: tuple[int, ...], output: str, batch: int, title: str
 ) -> np.ndarray:
-    """One output for each window. Its past runs first: the remembered windows, and those that they were centred on."""
+    """One output for each window. With memory its past runs first: the remembered windows, and those that they were
+    centred on."""
+    if not state_shape:
+        return _each_alone(step, windows, output, batch, title)
     runs = sorted(chains(windows, 2 * state_shape[0]), key=len, reverse=True)
     seen, results, done = [], [], 0
     with progress.task(title, sum(map(len, runs))) as update:
@@ -40,6 +43,15 @@ def run_in_order(
                 update(done := done + len(starts))
     order = np.argsort(ran := np.concatenate(seen))
     return np.concatenate(results)[order[np.searchsorted(ran[order], windows.starts)]]
+
+
+def _each_alone(step: Step, windows: Windows, output: str, batch: int, title: str) -> np.ndarray:
+    parts = []
+    with progress.task(title, len(windows)) as update:
+        for start in range(0, len(windows), batch):
+            parts.append(step({"window": windows.take(slice(start, start + batch))})[output])
+            update(start + len(parts[-1]))
+    return np.concatenate(parts)
 
 
 def _side_by_side(

@@ -14,8 +14,8 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, label_count: int)
 
 
 def headline(confusion: np.ndarray) -> dict[str, float]:
-    """Macro F1 averages the labels that occur or are predicted, as scikit-learn does."""
-    involved = confusion.sum(0) + confusion.sum(1)
+    """Macro F1 averages the labels that occur or are predicted, as scikit-learn does. Extra columns are misses."""
+    involved = confusion.sum(0)[: len(confusion)] + confusion.sum(1)
     return {
         "macro_f1": float(np.mean(2 * np.diag(confusion)[involved > 0] / involved[involved > 0])),
         "accuracy": float(np.trace(confusion) / confusion.sum()),

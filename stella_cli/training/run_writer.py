@@ -18,11 +18,18 @@ from stella_cli.workspace import FORMAT_VERSION, file_sha256, write_json
 
 
 def write_run(
-    folder: Path, model: Classifier, profile: Profile, data: Prepared, record: dict[str, object], offsets: bool = False
+    folder: Path,
+    model: Classifier,
+    profile: Profile,
+    data: Prepared,
+    record: dict[str, object],
+    offsets: bool = False,
+    scores: np.ndarray | None = None,
 ) -> None:
     """Calibrate confidence, and each label's score if `offsets`, on the validation windows; store the model with its
-    scores there."""
-    scores = predict(model, data.validation, "Scoring validation windows")
+    scores there. `scores` are those before calibration, if they are already known."""
+    if scores is None:
+        scores = predict(model, data.validation, "Scoring validation windows")
     if model.calibrates and offsets:
         lifts = best_offsets(scores, data.validation.labels, data.train.labels)
         model.label_offsets.copy_(torch.from_numpy(lifts))

@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from stella_cli.config.profile import Profile
@@ -58,37 +59,39 @@ def train_into(
     )
     if second_stage and job.teacher is not None:
         model.tower.load_state_dict(job.teacher.tower.state_dict())
-    window_s = _seconds_per_window(model.to(device).eval(), data)
-    scoring_s = window_s * (len(data.validation) + len(data.test))
-    job.budget_s = max(deadline - time.monotonic() - scoring_s, _LEAST_TRAINING_SHARE * recipe.budget)
     facts: dict[str, object] = {}
+    scores = None
     try:
+        scoring_s = _seconds_per_window(model.to(device).eval(), data) * (len(data.validation) + len(data.test))
+        job.budget_s = max(deadline - time.monotonic() - scoring_s, _LEAST_TRAINING_SHARE * recipe.budget)
         if isinstance(model, SequenceClassifier):
             spent = _fit_with_memory(model, job, recipe, data)
             facts["model_facts"] = {"state_shape": model.state_shape, "scenarios": spec.context.scenarios}
         elif augmentation.interference is None and not spec.uses_llm:
-            spent, facts["interference"] = _fit_each_way(model, job, data, window_s * len(data.validation))
+            spent, facts["interference"], scores = _fit_each_way(model, job, data)
         else:
             spent = fit(model, job)
     except torch.OutOfMemoryError as error:
-        raise InputError(f"Training ran out of memory on {device}.", "Lower batch_size in the profile.") from error
+        raise InputError(
+            f"Training ran out of memory on {device}.", "Lower batch_size in the profile, or use --device cpu."
+        ) from error
     if spent.hurried:
         log.info("The budget ended training after %d steps.", spent.steps)
     record = {"id": run_id, "parent": parent and parent.id, "device": device.type, **spent._asdict(), **facts}
     record["hurried"] = spent.hurried or bool(parent and second_stage and parent.record["hurried"])
-    write_run(folder, model.to(device), profile, data, record, offsets=not spec.has_memory)
+    write_run(folder, model.to(device), profile, data, record, offsets=not spec.has_memory, scores=scores)
     for checkpoint in folder.glob("checkpoint-*"):
         checkpoint.unlink()
 
 
-def _fit_each_way(model: Classifier, job: Job, data: Prepared, scoring_s: float) -> tuple[Spent, float]:
+def _fit_each_way(model: Classifier, job: Job, data: Prepared) -> tuple[Spent, float, np.ndarray]:
     """Interference is worth two points on some data and costs three on other, so validation subjects decide.
 
-    When the budget hurries even the first way, that one has all of it.
+    When the budget hurries even the first way, that one has all of it. The winner's validation scores are returned too.
     """
     started, untrained, total, tried = time.monotonic(), copy.deepcopy(model), Spent(0, 0.0, False), []
     for number, interference in enumerate(INTERFERENCES):
-        own = _numbered(job, number, job.budget_s - (time.monotonic() - started) - scoring_s * bool(number))
+        own = _numbered(job, number, job.budget_s - (time.monotonic() - started))
         if number and (total.hurried or own.budget_s < total.seconds / number):
             log.info("There is no time left to try the tower with interference.")
             total = total._replace(hurried=True)
@@ -96,11 +99,12 @@ def _fit_each_way(model: Classifier, job: Job, data: Prepared, scoring_s: float)
         own.title, own.batches = job.title + ", with interference" * bool(interference), copy.copy(job.batches)
         own.batches.augmentation = job.batches.augmentation.changed({"interference": interference})
         total = total.then(fit(trained := copy.deepcopy(untrained), own))
-        scores, labels = predict(trained.to(job.device), data.validation), data.validation.labels
-        tried.append((surprise(scores * best_sharpness(scores, labels), labels), interference, trained))
-    _, interference, best = min(tried, key=lambda way: way[0])
+        scores = predict(trained.to(job.device), data.validation, "Scoring validation windows")
+        labels = data.validation.labels
+        tried.append((surprise(scores * best_sharpness(scores, labels), labels), interference, trained, scores))
+    _, interference, best, scores = min(tried, key=lambda way: way[0])
     model.load_state_dict(best.state_dict())
-    return total, interference
+    return total, interference, scores
 
 
 def _fit_with_memory(model: SequenceClassifier, job: Job, recipe: Recipe, data: Prepared) -> Spent:

@@ -11,6 +11,7 @@ from stella_cli import progress
 from stella_cli.runtime.decisions import Prediction
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.stream import Stream
+from stella_cli.training.metrics import confusion_matrix, headline
 
 _SAID_UNKNOWN = -2
 
@@ -91,8 +92,5 @@ def _runs(values: np.ndarray) -> list[tuple[int, int]]:
 
 
 def _headline(truth: np.ndarray, said: np.ndarray, label_count: int) -> dict[str, float]:
-    """As `metrics.headline`, where "unknown" is a miss and not a class."""
-    hits = np.bincount(truth[truth == said], minlength=label_count)
-    involved = np.bincount(np.append(truth, said[said >= 0]), minlength=label_count)
-    macro_f1 = float(np.mean(2 * hits[involved > 0] / involved[involved > 0]))
-    return {"macro_f1": macro_f1, "accuracy": float(hits.sum() / len(truth)), "windows": len(truth)}
+    """An answer of "unknown" is a miss, and not a class."""
+    return headline(confusion_matrix(truth, np.where(said < 0, label_count, said), label_count + 1)[:label_count])
