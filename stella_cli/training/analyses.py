@@ -1,27 +1,25 @@
 """`stella analyze`: finds the data and the model that the user means, and stores what the analysis makes of them."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stella_cli.artifacts import BUNDLES, RECORD_FILE, RUNS, find_bundle, read_record
+from stella_cli.artifacts import BUNDLES, RUNS, find_bundle, read_record
 from stella_cli.config.profile import Profile
 from stella_cli.config.strict import shipped
 from stella_cli.data.prepare import Prepared, corpus_of, prepare
 from stella_cli.data.windows import Windows
 from stella_cli.progress import log
-from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
+from stella_cli.runtime.bundle import Bundle
 from stella_cli.runtime.errors import InputError
-from stella_cli.training.evaluation import graph_outputs, names_a_run
+from stella_cli.training.evaluation import graph_outputs, names_a_run, refuse_recordings
 from stella_cli.training.personal.wearer import population_of
 from stella_cli.training.runs import Run, find_run, run_behind
 from stella_cli.workspace import Workspace, key_of, read_json
 
 ANALYSES = "analyses"
 _METHOD = 1  # raise it when the same inputs would give another result
-_MODEL_FILES = (RECORD_FILE, MANIFEST_FILE)
 
 
 def names_a_model(workspace: Workspace, reference: str) -> bool:
@@ -29,12 +27,8 @@ def names_a_model(workspace: Workspace, reference: str) -> bool:
     if reference.lower() in shipped("profiles") or reference.lower().endswith(".toml"):
         return False
     entries = (folder for kind in (RUNS, BUNDLES) for folder in workspace.entries(kind))
-    path = Path(reference)
-    if path.exists() and not (path.suffix == ".onnx" or any((path / name).exists() for name in _MODEL_FILES)):
-        raise InputError(
-            f"{path} is not a profile, a run or a bundle.", f"For recordings: --data {shlex.quote(reference)}"
-        )
-    return path.exists() or any(folder.name.startswith(reference) for folder in entries)
+    refuse_recordings(reference, "a profile, a run or a bundle")
+    return Path(reference).exists() or any(folder.name.startswith(reference) for folder in entries)
 
 
 def analyze_model(workspace: Workspace, reference: str | None, permutations: int | None, seed: int) -> dict[str, Any]:

@@ -1,18 +1,18 @@
 """Scoring runs and bundles on labelled windows. Only a run needs torch."""
 
 import os
+import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stella_cli import progress
 from stella_cli.artifacts import BUNDLES, RUNS, find_bundle, find_entry
 from stella_cli.config.data import DataSpec
 from stella_cli.data.prepare import Signature, windows_for
 from stella_cli.data.windows import Windows
-from stella_cli.runtime.bundle import Bundle
+from stella_cli.runtime.bundle import MANIFEST_FILE, MODEL_FILE, Bundle
 from stella_cli.runtime.engines import open_engine
 from stella_cli.runtime.errors import InputError
 from stella_cli.training.memory import run_in_order
@@ -27,14 +27,7 @@ def graph_outputs(model_path: Path, windows: Windows, title: str, output: str = 
     """One output of an exported file for each window, from the runtime that serves it."""
     threads = os.environ.get("OMP_NUM_THREADS", "")  # what limits PyTorch should limit this too
     with closing(open_engine(model_path, threads=int(threads) if threads.isdecimal() else None)) as engine:
-        size, parts = engine.fixed_batch or _BATCH, []
-        if engine.state_shape:
-            return run_in_order(engine.run, windows, engine.state_shape, output, size, title)
-        with progress.task(title, len(windows)) as update:
-            for start in range(0, len(windows), size):
-                parts.append(engine.run({"window": windows.take(slice(start, start + size))})[output])
-                update(start + len(parts[-1]))
-    return np.concatenate(parts)
+        return run_in_order(engine.run, windows, engine.state_shape, output, engine.fixed_batch or _BATCH, title)
 
 
 def evaluate(workspace: Workspace, reference: str | None = None, data: DataSpec | None = None) -> dict[str, Any]:
@@ -102,7 +95,15 @@ def bundle_signature(bundle: Bundle) -> Signature:
     return Signature(**own, devices=())
 
 
+def refuse_recordings(reference: str, wanted: str) -> None:
+    """A path that holds no model was most likely meant for --data."""
+    path, own = Path(reference), (RECORD_FILE, MANIFEST_FILE, MODEL_FILE)
+    if path.exists() and not (path.suffix == ".onnx" or path.name in own or any((path / n).exists() for n in own)):
+        raise InputError(f"{path} is not {wanted}.", f"For recordings: --data {shlex.quote(reference)}")
+
+
 def names_a_run(workspace: Workspace, reference: str) -> bool:
+    refuse_recordings(reference, "a run or a bundle")
     if Path(reference).exists():
         return (Path(reference) / RECORD_FILE).is_file()
     if any(folder.name.startswith(reference) for folder in workspace.entries(BUNDLES)):

@@ -1,5 +1,6 @@
 """A run: trained weights and the record of what made them. Loads without torch."""
 
+import math
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from stella_cli.artifacts import PROFILE_FILE, RECORD_FILE, RUNS, find_entry, read_record
+from stella_cli.artifacts import BUNDLES, PROFILE_FILE, RECORD_FILE, RUNS, find_entry, read_record
 from stella_cli.config.data import DataSpec
 from stella_cli.config.model import ModelSpec
 from stella_cli.config.profile import Profile
 from stella_cli.data.prepare import Prepared, Signature, prepare
 from stella_cli.progress import log
-from stella_cli.runtime.bundle import Bundle
+from stella_cli.runtime.bundle import MANIFEST_FILE, Bundle
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.integrity import Damaged, require_own
 from stella_cli.runtime.knowledge import UNREADABLE_NPZ
@@ -33,6 +34,7 @@ class Run:
     signature: Signature
     record: dict[str, Any]
     withheld: Path | None = field(default=None, kw_only=True)  # recordings that a run from elsewhere points to
+    in_hand: Prepared | None = field(default=None, kw_only=True, compare=False, repr=False)  # saves preparing again
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
@@ -90,10 +92,16 @@ class Run:
 
     def reading(self, data: DataSpec) -> DataSpec:
         """Other files are read as the run's own were, except where `data` says otherwise."""
-        return self.profile.data.changed(data.model_dump(exclude_defaults=True))
+        own = self.profile.data
+        # Where the recordings had clocks, `train --rate` was the model's alone, and says nothing of the logger.
+        if own.rate and not math.isclose(own.rate, self.record.get("recorded_hz") or own.rate, rel_tol=0.05):
+            own = own.model_copy(update={"rate": None})
+        return own.changed(data.model_dump(exclude_defaults=True))
 
     def data(self, workspace: Workspace) -> Prepared:
         """The windows that it was trained and validated on."""
+        if self.in_hand is not None:
+            return self.in_hand
         if self.is_personal:
             train, validation, test = map(personal_windows.load, self.window_files[: len(PERSONAL_PARTS)])
             return Prepared(self.signature, train, validation, test, self.record["data"], self.record["held_out"])
@@ -111,8 +119,7 @@ class Run:
 def find_run(workspace: Workspace, reference: str | None = None) -> Run:
     """A run by path, id or the start of an id; by default the newest."""
     if reference is not None:
-        given = Path(reference)
-        run = Run.open(given if (given / RECORD_FILE).is_file() else find_entry(workspace, RUNS, reference))
+        run = Run.open(_named_folder(workspace, reference))
         return run if run.folder.parent.resolve() == (workspace.root / RUNS).resolve() else _confined(run)
     for folder in workspace.entries(RUNS):
         run = Run.open(folder)
@@ -120,6 +127,22 @@ def find_run(workspace: Workspace, reference: str | None = None) -> Run:
         log.info("Using the newest run, %s (%s%s, %s).", run.id, run.profile.name, recordings, run.title)
         return run
     raise InputError(f"There is no run in {workspace.root}.", "Run `stella train` first.")
+
+
+def _named_folder(workspace: Workspace, reference: str) -> Path:
+    given = Path(reference)
+    if (given / RECORD_FILE).is_file():
+        return given
+    try:
+        return find_entry(workspace, RUNS, reference)
+    except InputError as error:
+        bundles = [given, *(folder for folder in workspace.entries(BUNDLES) if folder.name.startswith(reference))]
+        if any((folder / MANIFEST_FILE).is_file() for folder in bundles):
+            problem = f"{reference} is a bundle, and this command takes a run."
+            raise InputError(problem, "`stella runs` shows the run that each bundle was built from.") from error
+        if given.exists():
+            raise InputError(f"{given} is not a run: it has no {RECORD_FILE}.", "`stella runs` lists them.") from error
+        raise
 
 
 def run_behind(workspace: Workspace, bundle: Bundle) -> Run | None:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,9 @@ def train(
     workspace: Workspace, profile: Profile, device: str = "auto", data: Prepared | None = None, *, newest: bool = True
 ) -> Run:
     """The run for `profile`, which later commands pick by default if `newest`. An interrupted one resumes."""
-    started = time.monotonic()
-    data = data or prepare(profile, workspace)
+    started, in_hand = time.monotonic(), None
+    if data is None:
+        data = in_hand = prepare(profile, workspace)
     before_download = time.monotonic()
     profile, teacher = _settled(workspace, profile, data)
     started += since(before_download)
@@ -52,7 +54,7 @@ def train(
     run = workspace.opened(RUNS, run_id, build, Run.verified, resumable=True)
     if not run.record["hurried"] and workspace.recall(UNHURRIED, work) != {"run": run.id}:
         workspace.note(UNHURRIED, work, {"run": run.id})
-    return run.made_newest(profile) if newest else run
+    return replace(run.made_newest(profile) if newest else run, in_hand=in_hand)
 
 
 def first_stage(profile: Profile) -> Profile:
