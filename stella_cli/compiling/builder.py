@@ -14,7 +14,7 @@ from stella_cli.compiling.half_precision import to_half_precision
 from stella_cli.compiling.loadable import needs_float_weights, uses_block_weights
 from stella_cli.compiling.lowering import lower, require_loadable
 from stella_cli.compiling.narrowed import Narrowed
-from stella_cli.compiling.realign import with_realigned_projector
+from stella_cli.compiling.outline import Shelf
 from stella_cli.compiling.schemes import FLOAT, WIDER, Plan, Request
 from stella_cli.compiling.sensitivity import sensitivities
 from stella_cli.compiling.static_int8 import Span, StaticInt8, spans
@@ -32,15 +32,15 @@ _RANGE_WINDOWS = 16
 
 
 class GraphBuilder:
-    def __init__(self, model: Classifier, data: Prepared) -> None:
-        self.model, self.data = model, data
+    def __init__(self, model: Classifier, data: Prepared, shelf: Shelf | None = None) -> None:
+        self.model, self.data, self.shelf = model, data, shelf
         self._narrowed: dict[tuple[str, int, bool, bool], Narrowed] = {}
         self._inputs: dict[int, dict[str, Inputs]] = {}
 
     @cached_property
     def float_graph(self) -> ir.Model:
         with progress.task("Tracing the model"):
-            return trace(self.model, self.data.signature)
+            return trace(self.model, self.data.signature, (), self.shelf)
 
     @cached_property
     def layers(self) -> dict[str, nn.Linear]:
@@ -100,8 +100,10 @@ class GraphBuilder:
 
     def realigned(self, plan: Plan, recipe: Recipe, target: Target) -> "GraphBuilder":
         """A builder whose projector has been tuned through the LLM as `plan` quantizes it."""
+        from stella_cli.compiling.realign import with_realigned_projector  # seldom needed, and slow to import
+
         model = with_realigned_projector(self.model, self.narrowed_by(plan, target), self.data, recipe)
-        other = GraphBuilder(model, self.data)
+        other = GraphBuilder(model, self.data, self.shelf)
         vars(other).update({name: found for name, found in vars(self).items() if name in ("_inputs", "spans")})
         other._narrowed = {key: layer for key, layer in self._narrowed.items() if not key[0].startswith("projector")}
         return other

@@ -43,10 +43,13 @@ class Compiler:
     @cached_property
     def builder(self) -> "GraphBuilder":
         from stella_cli.compiling.builder import GraphBuilder
+        from stella_cli.compiling.outline import Shelf
         from stella_cli.training.inference import load_model
 
         data = self.run.data(self.workspace)
-        return GraphBuilder(load_model(self.run), data)
+        self.run = dataclasses.replace(self.run, in_hand=data)
+        shelf = Shelf(self.workspace, key_of(self.run.id, self.run.record["weights_sha256"]))
+        return GraphBuilder(load_model(self.run), data, shelf)
 
     @cached_property
     def familiar(self) -> dict[str, Any]:
@@ -60,7 +63,8 @@ class Compiler:
             raise InputError(
                 f"{self.run.title} remembers back-to-back windows, so its stride is {own:g} s.", "Leave out --stride."
             )
-        return publish(self.workspace, self.candidate(request, target), stride_s or own, self.run)
+        candidate = self.candidate(request, target)
+        return publish(self.workspace, candidate, stride_s or own, self.run)
 
     def candidate(self, request: Request, target: Target) -> Bundle:
         require_scheme(request.scheme, target, self.run.profile.model.uses_llm)

@@ -11,6 +11,7 @@ from stella_cli.compiling.builder import save
 from stella_cli.compiling.compiler import model_facts
 from stella_cli.compiling.graph import make_lean
 from stella_cli.compiling.lowering import lower
+from stella_cli.compiling.outline import Shelf
 from stella_cli.compiling.schemes import compiled_for
 from stella_cli.compiling.trace import trace
 from stella_cli.config.target import Target
@@ -79,8 +80,9 @@ def _build(folder: Path, workspace: Workspace, run: Run, target: Target) -> None
         sensor = torch.from_numpy(graph_outputs(folder / MODEL_FILE, windows, "Scoring the front end", OUTPUT))
         return torch.cat([model.head(model.llm(batch)) for batch in sensor.split(BATCH)]).numpy()
 
+    shelf = Shelf(workspace, key_of(run.id, run.record["weights_sha256"], OUTPUT))
     with workspace.machine():
-        graph = trace(FrontEnd(model), run.signature, (OUTPUT, "embedding"))
+        graph = trace(FrontEnd(model), run.signature, (OUTPUT, "embedding"), shelf)
         make_lean(graph)
         lower(graph, target)
         save(graph, folder / MODEL_FILE, target)

@@ -87,7 +87,9 @@ class Gate:
         if size > self.request.max_size:
             raise ConstraintError(
                 f"At its smallest, {self.request.scheme} makes this model {size / 1e6:.1f} MB.",
-                "Raise --max-size, or train with --llm-depth, a smaller --backbone or --model linear.",
+                "Raise --max-size, or train with --llm-depth, a smaller --backbone or --model linear."
+                if self.run.profile.model.uses_llm
+                else "Raise --max-size, or use --scheme auto.",
             )
         return self.request.max_size - size
 

@@ -56,10 +56,12 @@ class Untrained:
     @cached_property
     def builder(self) -> "GraphBuilder":
         from stella_cli.compiling.builder import GraphBuilder
+        from stella_cli.compiling.outline import Shelf
 
         noise = _noise(self.signature)
         data = Prepared(self.signature, train=noise, validation=noise, test=noise, fingerprint="", held_out="")
-        return GraphBuilder(random_model(self.profile.model, self.signature), data)
+        shelf = Shelf(self.workspace, key_of(self.profile.model.model_dump(), self.signature.model_dump()))
+        return GraphBuilder(random_model(self.profile.model, self.signature), data, shelf)
 
     def bundle(self, scheme: str | None, target: Target) -> Bundle:
         """By default in the target's first choice of scheme."""

@@ -1,3 +1,4 @@
+import base64
 import json
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from stella_cli.compiling.compiler import Compiler
 from stella_cli.compiling.front_end import export_front_end
 from stella_cli.compiling.schemes import QUANTIZED, Request
 from stella_cli.config.target import load_target
+from stella_cli.workspace import read_json
 from tests.hosted import hosted_scores
 
 LOCAL = load_target()
@@ -96,6 +99,17 @@ def test_a_front_end_gives_stock_transformers_the_same_labels(compilers, tiny_ll
     scores = np.asarray(scores) + np.array(description["label_offsets"])
     np.testing.assert_allclose(scores * description["sharpness"], compiler.run.validation_scores(), atol=1e-3)
     assert len(set(scores.argmax(1).tolist())) == len(description["labels"])
+
+
+def test_a_run_is_traced_once_and_the_kept_trace_holds_no_weights(compilers, monkeypatch):
+    first = compilers("prefix")
+    expected = first.candidate(Request("fp32"), LOCAL).manifest.model_sha256
+    monkeypatch.setattr(torch.onnx, "export", None)
+    again = Compiler(first.workspace, first.run).candidate(Request("fp32", max_drop=0.5), LOCAL)
+    assert again.manifest.model_sha256 == expected
+    kept = [read_json(folder / "result.json") for folder in first.workspace.entries("cache/outlines")]
+    tensors = [t for text in kept for t in onnx.load_from_string(base64.b64decode(text)).graph.initializer]
+    assert {tuple(tensor.dims) for tensor in tensors} == {(0,)}
 
 
 def test_a_new_stride_shares_the_compiled_file(compilers):
