@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from stella_cli.commands import streaming
-from stella_cli.commands.options import DataOption, JsonOption, StrideOption, WorkspaceOption, emit
+from stella_cli.commands.options import DataOption, JsonOption, StrideOption, WorkspaceOption, emit, refuse
 from stella_cli.commands.reading import ColumnsOption, FileRateOption, RenameOption, UnitsOption, reading
 
 
@@ -40,6 +40,8 @@ def evaluate(
     from stella_cli.training import evaluation
     from stella_cli.workspace import Workspace
 
+    if data is None:
+        refuse("it says how to read --data, which is not given", rate=rate, columns=columns, rename=rename, units=units)
     other = reading(data, rate, columns, rename, units) if data else None
     if stream or stride or smooth or min_confidence or reject_unfamiliar or leave_out:
         from stella_cli.reports.streaming import show_stream_scores

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from stella_cli.commands.options import JsonOption, StrideOption, TargetOption, WorkspaceOption, emit
+from stella_cli.commands.options import JsonOption, StrideOption, TargetOption, WorkspaceOption, emit, refuse
 from stella_cli.commands.workload import RunArgument
 
 
@@ -27,6 +27,8 @@ def export(
     from stella_cli.training.runs import find_run
     from stella_cli.workspace import Workspace
 
+    if front_end:
+        refuse("a front end has no stride; its host decides when to run it", stride=stride)
     store, device = Workspace.open(workspace), load_target(target)
     trained = find_run(store, run)
     if front_end:

@@ -33,6 +33,13 @@ def comma_list(text: str | None) -> list[str] | None:
     return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
 
 
+def refuse(reason: str, **flags: object) -> None:
+    """Stop at any of these flags that was given, rather than ignore it."""
+    for name, value in flags.items():
+        if value is not None:
+            raise typer.BadParameter(reason, param_hint="--" + name.replace("_", "-"))
+
+
 WorkspaceOption = Annotated[
     Path | None,
     typer.Option(

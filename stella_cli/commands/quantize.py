@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from stella_cli.commands.options import JsonOption, StrideOption, TargetOption, WorkspaceOption, emit, quantity
+from stella_cli.commands.options import JsonOption, StrideOption, TargetOption, WorkspaceOption, emit, quantity, refuse
 from stella_cli.commands.workload import RunArgument
 
 
@@ -35,6 +35,8 @@ def quantize(
     from stella_cli.training.runs import find_run
     from stella_cli.workspace import Workspace
 
+    if scheme and scheme.lower() == "all":
+        refuse("all compares every scheme, whatever its size; use --scheme auto to fit one", max_size=max_size)
     store, device = Workspace.open(workspace), load_target(target)
     compiler = Compiler(store, find_run(store, run))
     scheme = (scheme or default_scheme(device, compiler.run.profile.model.uses_llm)).lower()

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from stella_cli.commands.options import DataOption, JsonOption, StrideOption, WorkspaceOption, comma_list, emit
+from stella_cli.commands.options import DataOption, JsonOption, StrideOption, WorkspaceOption, comma_list, emit, refuse
 from stella_cli.commands.workload import (
     BackboneOption,
     BudgetOption,
@@ -75,4 +75,10 @@ def train(
     workload = workload.changed(
         {f"{table}.{key}": value for table, keys in changes.items() for key, value in keys.items()}
     )
+    spec = workload.model
+    if not spec.uses_llm:
+        of_llm = {"layout": layout, "tokens": tokens, "backbone": backbone, "label_text": label_text}
+        refuse(f"{spec.family} has no LLM; leave this out, or use --model stella", **of_llm, llm_depth=llm_depth)
+    if spec.has_memory:
+        refuse(f"{spec.family} has its own encoder; leave this out, or use --model stella", tokenizer=tokenizer)
     emit(train_and_score(store, workload, device), as_json, show_training)
