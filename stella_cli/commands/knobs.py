@@ -49,7 +49,7 @@ def _count(text: str) -> int:
 def parsed(**lists: str | None) -> dict[str, list[Any]]:
     knobs = {}
     for name, text in lists.items():
-        items = comma_list("duration,samples" if name == "hold" and text == "both" else text)
+        items = comma_list("duration,samples" if name == "hold" and (text or "").lower() == "both" else text)
         try:
             if items == []:
                 raise typer.BadParameter("the list is empty")
