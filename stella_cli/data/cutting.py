@@ -34,8 +34,9 @@ def cut(corpus: Corpus, bouts: Bouts, length: int, step: int, labelled_share: fl
 def _context(corpus: Corpus, bouts: Bouts, starts: np.ndarray, length: int) -> Context:
     _, first, last = spans(bouts, 0)
     span = np.searchsorted(bouts.ends[last], starts, side="right")
-    scenarios = sorted({recording.scenario for recording in corpus.recordings} - {""})
-    numbers = np.array([scenarios.index(r.scenario) if r.scenario else -1 for r in corpus.recordings])
+    # Only this split's own, or a scenario of test videos alone would shape the model.
+    scenarios = sorted({corpus.recordings[number].scenario for number in np.unique(bouts.recordings)} - {""})
+    numbers = np.array([scenarios.index(r.scenario) if r.scenario in scenarios else -1 for r in corpus.recordings])
     # A window is as sure as the labelled bout nearest to its middle.
     labelled = bouts[bouts.labels != UNLABELLED]
     nearest = np.searchsorted((labelled.ends[:-1] + labelled.starts[1:]) / 2, starts + length / 2)

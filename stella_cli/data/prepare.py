@@ -287,7 +287,7 @@ def devices_of(channels: list[str]) -> tuple[tuple[tuple[int, int, int], ...], .
 def _digest(windows: Windows) -> str:
     parts, context = [windows.starts, windows.labels], windows.context
     if context and (context.scenarios or (context.confidence < 1).any()):
-        parts += [context.confidence, context.scenario]
+        parts += [context.confidence, context.scenario, np.array(context.scenarios)]
     return _hashed(parts)
 
 

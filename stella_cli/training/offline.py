@@ -1,6 +1,5 @@
 """Scores of a model with memory beyond its causal actions: its scenarios, and the paper's offline model."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from stella_cli.models.sequence.classifier import SequenceClassifier
 from stella_cli.training.hardware import true_float32
 from stella_cli.training.inference import predict
 from stella_cli.training.memory import chains
-from stella_cli.training.metrics import summary
+from stella_cli.training.metrics import confusion_matrix, headline, summary
 
 _WHOLE_STRETCH = 2**40
 
@@ -23,16 +22,14 @@ def context_scores(model: Classifier, windows: Windows, scenario_names: tuple[st
     assert windows.context is not None
     actions, scenarios = offline_scores(model, windows)
     scores: dict[str, Any] = {"offline": summary(windows, actions)}
-    # Other recordings may list their scenarios in another order, or have ones that the model lacks.
-    numbers = [scenario_names.index(name) if name in scenario_names else -1 for name in windows.context.scenarios]
-    truth = np.array([*numbers, -1])[windows.context.scenario]
+    # These recordings list their own scenarios. One that the model lacks is always missed.
+    names = list(dict.fromkeys([*scenario_names, *windows.context.scenarios]))
+    truth = np.array([*map(names.index, windows.context.scenarios), -1])[windows.context.scenario]
     known = truth >= 0
     if scenarios is not None and known.any():
-        by_scenario = replace(windows, labels=truth).subset(known)
-        scores["offline_scenario"] = summary(by_scenario, scenarios[known])
-        scores["scenario"] = summary(
-            by_scenario, predict(model, windows, "Scoring scenarios", "scenario_scores")[known]
-        )
+        causal = predict(model, windows, "Scoring scenarios", "scenario_scores")
+        for key, own in (("offline_scenario", scenarios), ("scenario", causal)):
+            scores[key] = headline(confusion_matrix(truth[known], own[known].argmax(1), len(names)))
     return scores
 
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from stella_cli.models.build import build_model
 from stella_cli.runtime.bundle import Bundle
 from stella_cli.training.evaluation import graph_outputs
 from stella_cli.training.memory import run_in_order
+from stella_cli.training.offline import context_scores
 from stella_cli.training.sequence_objective import SequenceBatches, focal_loss
 from tests import tiny
 from tests.recordings import CHANNELS, motion
@@ -112,6 +114,18 @@ def test_scoring_gives_each_window_its_own_past_and_none_of_another_stretchs(sta
     np.testing.assert_array_equal(
         run_in_order(step, windows, (2, 1), "scores", batch, ""), (rows + 1) * (rows >= first[:, None])
     )
+
+
+def test_a_scenario_of_test_videos_alone_is_missed_and_never_shapes_the_model(workspace, narrated, tmp_path):
+    shutil.copytree(narrated.parent, tmp_path / "copy")
+    table = tmp_path / "copy" / "videos" / "scenario_labels.csv"
+    table.write_text(table.read_text().replace("v6,Desk Work", "v6,Cooking").replace("v7,Outdoors", "v7,Cooking"))
+    data = prepare(load_profile(str(tmp_path / "copy" / narrated.name)), workspace)
+    names = data.train.context.scenarios
+    assert (names, data.test.context.scenarios) == (("Desk Work", "Outdoors"), ("Cooking",))
+    model = build_model(ModelSpec(family="mlp-mlp", context={"scenarios": names, "windows": 2}), data.signature).eval()
+    missed = {"macro_f1": 0, "accuracy": 0, "windows": len(data.test)}
+    assert context_scores(model, data.test, names)["scenario"] == missed
 
 
 def test_sparse_labels_reach_training_with_their_confidence_and_scenario(workspace, narrated):
