@@ -6,7 +6,7 @@ A trial has met training and validation data only. Reading finished ones needs n
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -65,16 +65,6 @@ class Runner(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass(frozen=True)
-class _RunInHand(Run):
-    """A run with its windows, since a cluster's workers do not have the recordings."""
-
-    prepared: Prepared
-
-    def data(self, workspace: Workspace) -> Prepared:
-        return self.prepared
-
-
 def execute(workspace: Workspace, job: Job, data: Prepared, device: str) -> Iterator[Trial | StellaError]:
     """The job's trials, each as it ends; an error ends the job."""
     try:
@@ -95,7 +85,7 @@ def _steps(workspace: Workspace, job: Job, data: Prepared, device: str) -> Itera
     if not job.run:
         own = {"scheme": None, "bundle": None, "validation": run.record["validation"]}
         yield trial(run.validation_scores().argmax(1).tolist(), run.record["seconds"], **own)
-    compiler = Compiler(workspace, _RunInHand(run.folder, run.profile, run.signature, run.record, data))
+    compiler = Compiler(workspace, replace(run, in_hand=data))  # a cluster's workers lack the recordings
     for scheme in job.schemes:
         started = time.monotonic()
         bundle = compiler.candidate(Request(scheme), job.target)
