@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from stella_cli.commands.options import DataOption, JsonOption, StrideOption, WorkspaceOption, comma_list, emit, refuse
+from stella_cli.commands.options import DataOption, JsonOption, StrideOption, WorkspaceOption, comma_list, emit
 from stella_cli.commands.workload import (
     BackboneOption,
     BudgetOption,
@@ -51,6 +51,7 @@ def train(
     """
     from stella_cli.config.profile import load_profile
     from stella_cli.data.prepare import with_data_options
+    from stella_cli.progress import log
     from stella_cli.reports.accuracy import show_training
     from stella_cli.training.train import student_of, train_and_score
     from stella_cli.workspace import Workspace
@@ -75,10 +76,10 @@ def train(
     workload = workload.changed(
         {f"{table}.{key}": value for table, keys in changes.items() for key, value in keys.items()}
     )
+    # Only a warning, so that one script can pass the same flags to every --model.
     spec = workload.model
-    if not spec.uses_llm:
-        of_llm = {"layout": layout, "tokens": tokens, "backbone": backbone, "label_text": label_text}
-        refuse(f"{spec.family} has no LLM; leave this out, or use --model stella", **of_llm, llm_depth=llm_depth)
-    if spec.has_memory:
-        refuse(f"{spec.family} has its own encoder; leave this out, or use --model stella", tokenizer=tokenizer)
+    unused = [] if spec.uses_llm else ["layout", "tokens", "backbone", "label_text", "llm_depth"]
+    for name in unused + ["tokenizer"] * spec.has_memory:
+        if changes["model"][name] is not None:
+            log.warning("--%s does nothing with --model %s.", name.replace("_", "-"), spec.family)
     emit(train_and_score(store, workload, device), as_json, show_training)

@@ -40,9 +40,6 @@ def test_a_warning_about_the_data_is_given_once(stella, tiny_profile, tmp_path):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("train --model linear --tokens 4", "--tokens: linear has no LLM"),
-        ("train --model hit-har --llm-depth 2", "--llm-depth: hit-har has no LLM"),
-        ("train --model hit-har --tokenizer chronos", "its own encoder"),
         ("evaluate --units acc=g", "--data, which is not given"),
         ("export --front-end --stride 2s", "no stride"),
         ("quantize --scheme all --max-size 9MB", "--scheme auto"),
@@ -50,6 +47,14 @@ def test_a_warning_about_the_data_is_given_once(stella, tiny_profile, tmp_path):
 )
 def test_a_flag_that_would_do_nothing_is_refused(stella, command, cause):
     refused(stella(*command.split()), cause)
+
+
+def test_an_llm_flag_on_a_model_without_one_is_named_and_changes_nothing(stella, tiny_profile):
+    plain = stella("train", tiny_profile, "--model", "linear", "--json")
+    flagged = stella("train", tiny_profile, "--model", "linear", "--tokens", "4", "--layout", "paper", "--json")
+    assert flagged.json["run"] == plain.json["run"]
+    assert "--tokens does nothing with --model linear" in flagged.err
+    assert "does nothing" not in plain.err
 
 
 @pytest.mark.parametrize("command", ["train", "sweep", "evaluate"])
