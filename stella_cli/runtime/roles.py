@@ -24,21 +24,8 @@ _TIME_WORDS = {
     *("millis", "micros", "nanos", "milliseconds", "microseconds", "nanoseconds", "seconds", "uptime", "ticks"),
 }
 _TIME_NAMES = {
-    "t",
-    "ms",
-    "us",
-    "ns",
-    "sec",
-    "secs",
-    "tms",
-    "tus",
-    "tns",
-    "tsec",
-    "nanosec",
-    "nsec",
-    "nsecs",
-    "usec",
-    "msec",
+    *("t", "ms", "us", "ns", "sec", "secs", "tms", "tus", "tns", "tsec"),
+    *("nanosec", "nsec", "nsecs", "usec", "msec"),
 }
 _OTHER_NAMES = {"samplerate", "samplingrate", "lat", "lon", "lng", "long"}
 _OTHER_WORDS = {
