@@ -110,7 +110,7 @@ class Gate:
             realigned=builder is not self.original,
         )
         if not self._good(attempt) and any(bits < FLOAT for bits in plan.values()):
-            log.info("It loses %.1f points of F1 and agrees on %.1f%%.", 100 * attempt.drop, 100 * attempt.agreement)
+            log.info("F1 moves by %+.1f points; %.1f%% of labels agree.", -100 * attempt.drop, 100 * attempt.agreement)
         worse, self.best = sorted([attempt, self.best or attempt], key=self._merit)
         if worse is not self.best:
             worse.path.unlink()
