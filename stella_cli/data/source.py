@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -19,6 +20,7 @@ from typing import IO
 from stella_cli.data.recording import natural
 from stella_cli.runtime.errors import InputError
 from stella_cli.runtime.layout import HEAD_LINES, LONGEST_LINE
+from stella_cli.workspace import key_of
 
 MOST_FILES = 200_000
 MOST_BYTES = 64 * 10**9  # of one file, and of all that an archive expands to
@@ -27,6 +29,7 @@ _FREELY_EXPANDED_BYTES = 200 * 10**6
 _MOST_NESTING = 2
 _OUR_FILES = ("workspace.json", "model.onnx")  # their folders are never recordings
 _DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+_held_stamps: ContextVar[dict[Path, str]] = ContextVar("held_stamps")
 
 
 @dataclass(frozen=True)
@@ -112,9 +115,23 @@ def files_under(path: Path) -> list[tuple[str, os.stat_result]]:
     return files
 
 
-def stamp(path: Path) -> list[tuple[str, int, int, int]]:
+def stamp(path: Path) -> str:
     """Changes whenever a file does, without reading any."""
-    return sorted((file, own.st_size, own.st_mtime_ns, own.st_ctime_ns) for file, own in files_under(path))
+    held = _held_stamps.get({})
+    if path not in held:
+        files = sorted((file, own.st_size, own.st_mtime_ns, own.st_ctime_ns) for file, own in files_under(path))
+        held[path] = key_of(files)
+    return held[path]
+
+
+@contextmanager
+def stamped_once() -> Iterator[None]:
+    """For cutting the same recordings in many ways, without walking their folder for each."""
+    token = _held_stamps.set({})
+    try:
+        yield
+    finally:
+        _held_stamps.reset(token)
 
 
 @contextmanager

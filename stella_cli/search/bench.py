@@ -10,6 +10,7 @@ from typing import Any
 
 from stella_cli.config.profile import Profile
 from stella_cli.config.target import Target
+from stella_cli.data.source import stamped_once
 from stella_cli.profiling.plan import Plan
 from stella_cli.profiling.profile import REAL_TIME_DUTY
 from stella_cli.progress import log
@@ -90,6 +91,7 @@ def opened(setting: Setting) -> Iterator[Trials]:
 
 
 class Bench:
+    @stamped_once()
     def __init__(self, setting: Setting, trials: Trials, points: Sequence[Point], meter: bool = False) -> None:
         self.setting, self.trials, self.points = setting, trials, list(points)
         self.costs = Costs(setting.workspace, setting.target, setting.plan, meter)

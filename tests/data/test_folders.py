@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from stella_cli.data import source
+from stella_cli.data.source import stamp, stamped_once
 from stella_cli.runtime.errors import InputError
 from tests.recordings import CHANNELS, as_csv, motion
 
@@ -304,3 +305,13 @@ def test_archive_limits_and_damage(read, files, monkeypatch):
     for message, content in cases.items():
         with pytest.raises(InputError, match=message):
             read(files({"a.zip": content}) / "a.zip")
+
+
+def test_a_stamp_follows_the_files_except_while_it_is_held(tmp_path):
+    with stamped_once():
+        before = stamp(tmp_path)
+        (tmp_path / "new.csv").touch()
+        assert stamp(tmp_path) == before
+    after = stamp(tmp_path)
+    (tmp_path / "new.csv").write_text("1")
+    assert len({before, after, stamp(tmp_path)}) == 3
