@@ -63,7 +63,8 @@ def phone(tmp_path, monkeypatch):
     tools, no_vsock = TOOLS / "usr/lib/android-sdk/platform-tools", need(TOOLS / "no_vsock.so")
     if subprocess.run(["unshare", "--net", "true"], check=False, capture_output=True).returncode:
         pytest.skip("needs a network namespace")
-    start = f"ip link set lo up && exec {shlex.quote(str(need(tools / 'adbd')))}"
+    # A phone's adbd ends its commands with SIGHUP, which they would ignore if the tests ran under nohup.
+    start = f"ip link set lo up && exec env --default-signal=HUP {shlex.quote(str(need(tools / 'adbd')))}"
     with running("unshare", "--net", "sh", "-c", start, LD_LIBRARY_PATH=LIBRARIES, LD_PRELOAD=str(no_vsock)) as adbd:
 
         def listens_on(port):

@@ -46,21 +46,24 @@ def alive(process):
     return False
 
 
-def worker_under(pid):
-    """The descendant that has a model loaded."""
+def worker_under(pid, argument=None):
+    """The descendant that has a model loaded, and was given `argument`."""
     for process in psutil.Process(pid).children(recursive=True):
         with suppress(psutil.Error, OSError):
-            if "onnxruntime_pybind" in Path(f"/proc/{process.pid}/maps").read_text():
+            if "onnxruntime_pybind" in Path(f"/proc/{process.pid}/maps").read_text() and argument in [
+                None,
+                *process.cmdline(),
+            ]:
                 return process
     return None
 
 
 @contextmanager
-def mishap(pid, action):
+def mishap(pid, action, argument=None):
     """Once a worker runs under `pid`, call `action(worker)`. Afterwards neither it nor its agent may be left."""
 
     def strike():
-        worker = wait_until(lambda: worker_under(pid))
+        worker = wait_until(lambda: worker_under(pid, argument))
         watched = [worker, *([] if worker.ppid() == pid else [worker.parent()])]
         action(worker)
         return watched

@@ -34,7 +34,7 @@ def test_a_dropped_cable_leaves_no_process(stella, phone, bundle):
     def unplug(_):
         subprocess.run(["adb", "disconnect"], check=True, capture_output=True)
 
-    with mishap(phone.adbd.pid, unplug):
-        outcome = stella("profile", bundle, "--host", phone.host, "--perf-test", phone.perf_test, "--duration", "60s")
+    with mishap(phone.adbd.pid, unplug, "duration"):  # the short run before it would end by itself
+        outcome = stella("profile", bundle, "--host", phone.host, "--perf-test", phone.perf_test, "--duration", "5m")
         refused(outcome, "adb shell", "failed")
     assert worker_under(phone.adbd.pid) is None

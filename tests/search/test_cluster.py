@@ -74,6 +74,11 @@ class TwoNodes:
                 if process.cmdline()[:1] == ["ray::work_on"] and any(self.home.glob("stella-job-*")):
                     return process
 
+    def listening(self):
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):  # idle workers come and go
+                yield from (each.laddr.ip for each in process.net_connections() if each.status == "LISTEN")
+
     def stop(self):
         for process in self.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -116,7 +121,7 @@ def test_a_sweep_on_two_nodes_outlives_a_killed_worker(cluster, workspace, stell
     assert stella(*arguments).json["new_trials"] == 0
     assert stella("evaluate", runs[0].id, "--json").json["test"]["macro_f1"] > 0.9
 
-    listening = [c.laddr.ip for p in cluster.processes() for c in p.net_connections() if c.status == "LISTEN"]
+    listening = list(cluster.listening())
     assert listening and all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening)
 
 
