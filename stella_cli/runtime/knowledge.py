@@ -85,16 +85,16 @@ class Knowledge:
 
     def erase(self, label: str | None = None) -> int:
         """One label's enrolments, or all. Returns how many there were."""
-        if label is None:
-            doomed = self._paths("*.npz*")
-        else:
-            doomed = [path for path, facts, _ in self._files() if label_key(facts["label"]) == label_key(label)]
+        doomed = self._paths("*.npz*")
+        if label is not None:
+            own = {_content(path) for path, facts, _ in self._files() if label_key(facts["label"]) == label_key(label)}
+            doomed = [path for path in doomed if _content(path) in own]
             if not doomed:
                 raise InputError(f"Nothing is enrolled as {label!r}.", "--list shows what is.")
         for path in doomed:
             path.unlink(missing_ok=True)
         self._mark_changed()
-        return len(doomed)
+        return len(set(map(_content, doomed)))
 
     def read(self, embed: Callable[[np.ndarray], np.ndarray]) -> list[tuple[str, np.ndarray]]:
         """Each enrolment's label and embeddings. Those of another model are encoded again."""
@@ -119,12 +119,16 @@ class Knowledge:
         return sorted(self.folder.glob(pattern))
 
     def _files(self) -> Iterator[tuple[Path, dict[str, Any], Any]]:
+        seen = set()  # two commands at once may each have stored the same windows
         for path in self._paths("*.npz"):
+            if _content(path) in seen:
+                continue
             require_own(path)
             with _skipping_if_damaged(path), path.open("rb") as handle, np.load(handle) as file:
                 facts = json.loads(str(file["facts"]))
                 if not all(isinstance(facts[name], kind) for name, kind in _FACTS.items()):  # type: ignore[arg-type]
                     raise ValueError(facts)
+                seen.add(_content(path))
                 yield path, facts, file
 
     def _write(self, path: Path, facts: dict[str, Any], windows: np.ndarray, embeddings: np.ndarray) -> None:
@@ -144,6 +148,11 @@ class Knowledge:
         """A file system's own clock may be too coarse to tell two changes apart."""
         with contextlib.suppress(FileNotFoundError):
             os.utime(self.folder, ns=(time.time_ns(),) * 2)
+
+
+def _content(path: Path) -> str:
+    """A file is named by its time, and then by a hash of what it holds."""
+    return path.name.split("-", 1)[-1]
 
 
 @contextlib.contextmanager

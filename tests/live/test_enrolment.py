@@ -84,6 +84,16 @@ def test_a_long_recording_is_thinned_and_a_damaged_file_is_passed_over(stella, c
     assert "leaning" in outcome.out and "torn.npz is damaged" in outcome.err
 
 
+def test_windows_that_two_commands_stored_at_once_count_once_and_are_erased_together(stella, compass):
+    enrol(bundle := compass(), "leaning", held((LEANING, 2)))
+    (first,) = (bundle.folder / "knowledge").iterdir()
+    moment, content = first.name.split("-")
+    first.with_name(f"{int(moment) + 1}-{content}").write_bytes(first.read_bytes())
+    assert len(stella("enrol", bundle.folder, "--list", "--json").json["enrolled"]) == 1
+    assert stella("enrol", bundle.folder, "--erase", "leaning", "--json").json["erased"] == 1
+    assert not list(first.parent.iterdir())
+
+
 def test_a_device_enrols_from_a_pipe_and_keeps_it_across_releases(stella, compass, tmp_path):
     home, python = tmp_path / "device", PYTHON_38 if PYTHON_38.exists() else sys.executable
     enrol(first := compass(), "stays here", held((LEANING, 2)))
